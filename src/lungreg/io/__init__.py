@@ -1,0 +1,1 @@
+"""Files and other libraries' images in, `geometry` objects out, and back."""

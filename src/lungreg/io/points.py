@@ -1,0 +1,163 @@
+"""Points files: CSV, elastix's, and 3D Slicer's markups. In memory they are always LPS millimetres."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import re
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lungreg.errors import InputError
+from lungreg.geometry import Grid
+from lungreg.geometry.grid import Array, ras_to_lps
+from lungreg.io.tables import column_key, find_table, parse_number, read_text, write_table
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".pts", ".fcsv", ".json")
+WRITABLE = (".csv", ".fcsv", ".mrk.json")
+_AXES = ("xyz", "lps", "ras")
+_FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
+_MARKUPS_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
+    "markups-schema-v1.0.3.json#"
+)
+PointsLike = Any  # a path, or an (N, 3) array in LPS millimetres
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """`rows` holds a table's other columns and `markups` a Slicer document, so that both can be written back."""
+
+    lps: Array
+    name: str = "the points"
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    markups: dict[str, Any] | None = None
+
+    def labels(self) -> list[str]:
+        rows = [{column_key(key): value for key, value in row.items()} for row in self.rows] or [{}] * len(self.lps)
+        return [str(row.get("label") or row.get("name") or row.get("id") or n + 1) for n, row in enumerate(rows)]
+
+    def check_inside(self, grid: Grid, scan: str) -> None:
+        outside = np.flatnonzero(~grid.contains(self.lps))
+        if len(outside):
+            hint = "They fit as RAS: negate x and y" if grid.contains(ras_to_lps(self.lps)).all() else "Check the scan"
+            raise InputError(
+                f"{len(outside)} of {len(self.lps)} points in {self.name} lie outside {scan}, first point "
+                f"{outside[0] + 1} at {self.lps[outside[0]].round(1).tolist()}. {hint}; points are LPS millimetres."
+            )
+
+
+def _placed(markups: dict[str, Any]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each control point that has a position, with its markup."""
+    pairs = [(markup, point) for markup in markups["markups"] for point in markup.get("controlPoints", [])]
+    return [(markup, point) for markup, point in pairs if point.get("positionStatus", "defined") == "defined"]
+
+
+def _is_ras(system: str, path: Path) -> bool:
+    if system.upper() not in ("RAS", "0", "LPS", "1"):
+        raise InputError(f'{path} has the coordinate system "{system}"; expected LPS or RAS.')
+    return system.upper() in ("RAS", "0")
+
+
+def _from_markups(path: Path, text: str) -> Points:
+    try:
+        document, positions = json.loads(text), []
+        for markup, point in _placed(document):
+            if markup.get("coordinateUnits", "mm") != "mm":
+                raise InputError(f"{path} has units of {markup['coordinateUnits']}; expected mm.")
+            position = np.array(point["position"], float).reshape(3)
+            positions.append(ras_to_lps(position) if _is_ras(markup.get("coordinateSystem", "LPS"), path) else position)
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is not a 3D Slicer markups file ({type(error).__name__}: {error}).") from error
+    rows = [{"x": 0, "y": 0, "z": 0, "label": point.get("label", "")} for _, point in _placed(document)]
+    return Points(np.array(positions), str(path), rows, document)
+
+
+def _from_table(path: Path, text: str) -> Points | None:
+    system = re.search(r"^\W*coordinate ?system\s*[=:]\s*(\w+)", text, re.IGNORECASE | re.MULTILINE)
+    slicer = "# columns = " in text  # Slicer's files were RAS until they began to say which
+    table = find_table(path, text.replace("# columns = ", ""), _AXES)
+    if table is None:
+        return None
+    axes = next(axes for axes in _AXES if set(axes) <= set(table.headings))
+    lps = np.array([[table.number(line, axis) for axis in axes] for line in table.rows]).reshape(-1, 3)
+    ras = axes == "ras" or (axes == "xyz" and (_is_ras(system[1], path) if system else slicer))
+    renamed = {table.headings[axis]: ours for axis, ours in zip(axes, "xyz", strict=True)}
+    rows = [{renamed.get(name, name): cell for name, cell in row.items()} for row in table.rows.values()]
+    return Points(ras_to_lps(lps) if ras else lps, str(path), rows)
+
+
+def _from_bare_numbers(path: Path, text: str, grid: Grid | None) -> Points:
+    """elastix's input, transformix's output, or three numbers a line."""
+    lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;") and not line.startswith("#")]
+    lines = re.findall(r"OutputPoint = \[(.*?)\]", text) or lines
+    kind = lines.pop(0).lower() if lines and lines[0].lower() in ("point", "index") else None
+    if kind and (not lines or lines.pop(0) != str(len(lines))):
+        raise InputError(f"{path} does not hold the number of points that its second line states.")
+    cells = [
+        re.split(r"\s*;\s*" if ";" in line else r",?\s+" if len(line.split()) == 3 else r"\s*,\s*", line.strip())
+        for line in lines
+    ]
+    if any(len(row) != 3 for row in cells):
+        raise InputError(f"{path} has no header line with the columns x, y and z, in millimetres. Add one.")
+    values = np.array([[parse_number(cell, f"{path}, point {n + 1}") for cell in row] for n, row in enumerate(cells)])
+    if kind == "index" and grid is not None:
+        return Points(grid.index_to_world(values[:, ::-1]), str(path))
+    if kind != "point" and values.size and values.min() >= 0 and (values == values.round()).all():
+        raise InputError(f"{path} may hold voxel indices or millimetres. For millimetres, add the header x,y,z.")
+    return Points(values, str(path))
+
+
+def read_points(source: PointsLike, grid: Grid | None = None) -> Points:
+    """`grid` is the points' scan, which elastix's voxel indices need."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        text = read_text(path)
+        if path.suffix.lower() == ".json":
+            points = _from_markups(path, text)
+        else:
+            points = _from_table(path, text) or _from_bare_numbers(path, text, grid)
+    else:
+        points = source if isinstance(source, Points) else Points(np.atleast_2d(np.asarray(source, np.float64)))
+    if not points.lps.size:
+        raise InputError(f"{points.name} holds no points.")
+    if points.lps.shape[1:] != (3,) or not np.isfinite(points.lps).all():
+        raise InputError(f"{points.name} must be finite numbers, three to a point.")
+    return points
+
+
+def _as_markups(points: Points) -> dict[str, Any]:
+    fresh = [{"type": "Fiducial", "controlPoints": [{"label": label} for label in points.labels()]}]
+    document = copy.deepcopy(points.markups) or {"@schema": _MARKUPS_SCHEMA, "markups": fresh}
+    for (markup, point), position in zip(_placed(document), points.lps, strict=True):
+        markup["coordinateSystem"], point["position"] = "LPS", position.round(4).tolist()
+        markup.pop("measurements", None)  # lengths and angles of where the points were
+    return document
+
+
+def write_points(path: Path, points: Points) -> None:
+    name = path.name.lower()
+    if not name.endswith(WRITABLE):
+        raise InputError(f"{path.name} must end in one of {', '.join(WRITABLE)}.")
+    if name.endswith(".json"):
+        path.write_text(json.dumps(_as_markups(points), indent=2), "utf-8")
+        return
+    points = points if points.rows else replace(points, rows=[{} for _ in points.lps])
+    rows = [row | dict(zip("xyz", at.tolist(), strict=True)) for row, at in zip(points.rows, points.lps, strict=True)]
+    if name.endswith(".csv"):
+        write_table(path, list(rows[0]), rows)
+        return
+    usual = {"ow": 0, "ox": 0, "oy": 0, "oz": 1, "vis": 1, "sel": 1, "lock": 0}
+    rows = [
+        usual | {"id": n + 1, "label": label} | row
+        for n, (row, label) in enumerate(zip(rows, points.labels(), strict=True))
+    ]
+    write_table(path, _FCSV_COLUMNS.split(","), rows)
+    preamble = "# Markups fiducial file version = 5.0\n# CoordinateSystem = LPS\n# columns = "
+    path.write_text(preamble + path.read_text("utf-8"), "utf-8")

@@ -1,0 +1,85 @@
+"""Reading CT scans and lung masks, and refusing what only looks like one."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from lungreg.errors import InputError
+from lungreg.geometry import Image
+from lungreg.geometry.grid import Array
+from lungreg.io.images import ImageLike, read_image
+
+
+def _some(voxels: Array) -> Array:
+    """A regular sample of about 50,000 voxels."""
+    stride = max(1, round((voxels.size / 50_000) ** (1 / 3)))
+    return voxels[::stride, ::stride, ::stride].ravel()
+
+
+def _check_finite(image: Image) -> None:
+    if image.voxels.dtype.kind == "f" and not np.isfinite([image.voxels.min(), image.voxels.max()]).all():
+        raise InputError(f"{image.name} holds NaN or infinite values. Replace them, in a scan with -1000 (air).")
+
+
+def _check_hounsfield(image: Image) -> None:
+    values = _some(image.voxels)
+    low, high = float(values.min()), float(values.max())
+    if low == high:
+        raise InputError(f"{image.name} has no lungs in it: its voxels are all {low:g}.")
+    if low >= 0 and len(np.unique(values)) <= 128 and high < 256 and (values == np.round(values)).all():
+        raise InputError(f"{image.name} looks like a mask or label map ({low:g} to {high:g}). Give the CT scan itself.")
+    # In HU, soft tissue peaks near 0 and little lies above 500. With an offset, the peak is near 1000.
+    at_water, at_offset = (np.mean(np.abs(values - np.float32(level)) < 150) for level in (-20, 1000))
+    lung, lung_at_offset = (np.mean(np.abs(values - np.float32(level)) < 200) for level in (-700, 300))
+    if at_offset > 0.05 and lung_at_offset > 3 * lung and at_offset > at_water / 20:
+        raise InputError(
+            f"{image.name} is not in Hounsfield units: soft tissue lies near 1000, not 0, so it was stored with "
+            "an offset. Add --hu-offset -1024 (or -1000), or --fixed-hu-offset or --moving-hu-offset for one scan."
+        )
+    if low > -300 and not (low < -50 and high > 300):
+        raise InputError(
+            f"{image.name} has no lungs in Hounsfield units: its values run from {low:g} to {high:g}, and air "
+            "is -1000. Give a chest CT as it was before any windowing or normalisation."
+        )
+
+
+def read_scan(source: ImageLike, *, series: str | int | None = None, hu_offset: float = 0) -> Image:
+    """A CT scan in Hounsfield units, from a file, a DICOM folder, a MetaTensor or an ITK image.
+
+    `series` picks among a folder's DICOM series by number or description. `hu_offset` is added to
+    every voxel, for scans stored as HU + 1024 or the like.
+    """
+    image = read_image(source, series)
+    _check_finite(image)
+    if not math.isfinite(hu_offset):
+        raise InputError(f"The HU offset must be a number, not {hu_offset}.")
+    if hu_offset or image.voxels.dtype not in (np.int16, np.float32) or not image.voxels.flags.writeable:
+        image = replace(image, voxels=image.voxels.astype(np.float32) + np.float32(hu_offset))
+    _check_hounsfield(image)
+    return image
+
+
+def is_label_map(image: Image) -> bool:
+    """Whether values are names, not amounts: whole, not those of a CT, and few or constant over regions."""
+    voxels = image.voxels
+    if voxels.min() < -500 or (voxels.dtype.kind == "f" and any((plane != plane.round()).any() for plane in voxels)):
+        return False
+    if len(np.unique(_some(voxels[voxels != 0][:, None, None]))) <= 32:
+        return True
+    changes = sum(np.count_nonzero(plane[:, 1:] != plane[:, :-1]) for plane in voxels)
+    return bool(changes <= 0.3 * np.count_nonzero(voxels))
+
+
+def read_mask(source: ImageLike) -> Image:
+    """A lung mask on any grid. Every label above zero counts as lung; probabilities count from a half."""
+    image = read_image(source)
+    _check_finite(image)
+    if image.voxels.min() < -100:
+        raise InputError(f"{image.name} looks like a scan, not a mask: it has values down to {image.voxels.min():g}.")
+    inside = image.voxels >= 0.5
+    if not inside.any():
+        raise InputError(f"{image.name} is an empty mask. Leave it out, and lungreg finds the lungs itself.")
+    return Image(inside, image.grid, image.name)

@@ -1,0 +1,59 @@
+"""The device, the allocator, the clock and the progress line."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+from tqdm import tqdm
+
+from lungreg.errors import InputError
+
+STAGES = ("startup", "read", "register", "check", "write", "report")
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each freed volume back to the kernel, and faulting it in again costs more than filling it."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 128 << 20)
+
+
+def use_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device; by default CUDA where there is one, else the CPU."""
+    _keep_freed_memory()
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise InputError(f'The device "{name}" is unknown; use cpu, cuda or cuda:N.') from error
+    if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
+        raise InputError(f'The device "{name}" is not available here; use --device cpu.')
+    return device
+
+
+class Clock:
+    """Seconds by stage. On a terminal, the running stage is shown."""
+
+    def __init__(self) -> None:
+        self.seconds = dict.fromkeys(STAGES, 0.0)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        with tqdm(
+            total=len(STAGES),
+            initial=STAGES.index(name),
+            desc=name,
+            bar_format="{desc:9}|{bar:24}|",
+            disable=None,
+            leave=False,
+        ):
+            yield
+        self.seconds[name] += time.perf_counter() - start
