@@ -1,0 +1,1 @@
+"""The per-pair solver. docs/solver.md describes the method."""

@@ -1,0 +1,144 @@
+"""One level of the solver: a trilinear control grid, fitted by Gauss-Newton steps."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lungreg.geometry import Deformation, Grid
+from lungreg.geometry.grid import Array
+from lungreg.geometry.sampling import apply_matrix, blur, resample, sample_unit
+from lungreg.solver.align import scales_of
+from lungreg.solver.cells import Cells
+from lungreg.solver.regulariser import Regulariser
+from lungreg.solver.texture import Texture
+
+MOMENTUM = 0.4
+# A cell weighs 1 / (FLOOR + DISTRUST x its mean squared residual), so noise and disease pull less.
+FLOOR, DISTRUST = 0.5, 4.0
+_BLOCK = [0, 1, 2, 1, 3, 4, 2, 4, 5]
+
+
+@dataclass(frozen=True)
+class Level:
+    node_mm: float
+    samples: int  # along a cell, or fewer where the scans are coarser than that
+    steps: int
+    bending: float
+    diffusion: float
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Springs that pull a displacement u with `force` - `stiffness` u, at each node of `grid`."""
+
+    grid: Grid
+    stiffness: Tensor
+    force: Tensor
+
+
+def _sampling(fixed: Texture, moving: Texture, level: Level, scales: Array) -> tuple[Grid, Array, Grid, Array]:
+    """The fixed samples, how many make a cell, the moving samples, and the resolution that both share.
+
+    Interpolation blurs and aliases, so near a scan's own spacing its own voxels serve as the samples.
+    """
+    wanted, own, theirs = level.node_mm / level.samples, fixed.grid.spacing, moving.grid.spacing
+
+    def spacing(voxel: Array, needed: Array | float, least: float) -> Array:
+        return np.where(voxel < least * needed, needed, voxel / np.ceil(voxel / (0.62 * level.node_mm)))
+
+    step = spacing(own, wanted, 0.8)
+    cell = np.round(level.node_mm / step).astype(int)
+    resolution = np.maximum(wanted, np.maximum(own, theirs / scales))
+    return fixed.lattice(step, cell), cell, moving.lattice(spacing(theirs, wanted * scales, 0.7)), resolution
+
+
+def _region(fixed: Texture, grid: Grid) -> Tensor:
+    """The samples that count: those in the region, and within the scan."""
+    region = (resample(fixed.region, fixed.region_grid, grid) > 0.05).view(torch.uint8)
+    seen = fixed.scan_grid.index_to(grid)
+    for axis, size in enumerate(fixed.scan_grid.shape):
+        first, last = seen[axis, 3] + seen[axis, axis] * np.array([-0.5, size - 0.5])
+        region.swapaxes(0, axis)[: max(int(np.ceil(first)), 0)] = 0
+        region.swapaxes(0, axis)[int(last) + 1 :] = 0
+    return region
+
+
+def _depth_within(scan: Grid, points: Tensor) -> Tensor:
+    """How many millimetres inside the scan the points (3, N) lie."""
+    half = points.new_tensor((scan.shape * scan.spacing)[::-1] / 2)[:, None]
+    return ((1 - apply_matrix(scan.world_to_unit(), points).abs()) * half).amin(0)
+
+
+def solve_level(
+    fixed: Texture, moving: Texture, prior: Array, start: Deformation | None, level: Level, anchor: Anchor | None = None
+) -> tuple[Deformation, Tensor]:
+    """Improve `start`, which is what the field adds to the affine `prior`. Also gives the mismatch left."""
+    scales = scales_of(prior, fixed.grid.direction)
+    grid, cell, source_grid, resolution = _sampling(fixed, moving, level, scales)
+    target, source = fixed.level(grid, resolution), moving.level(source_grid, resolution * scales)[None]
+    region = _region(fixed, grid)
+    cells = Cells(grid, cell, region)
+    nodes, inside, reference = cells.nodes, cells.take(region).float(), cells.take(target)
+    count, share = inside.sum(1) + 1, cells.basis / len(cells.basis)
+
+    # The fixed image's gradient stands in for the moving one's, so it and the Hessian are computed once.
+    slope = torch.stack([cells.take(along) for along in torch.gradient(target)])
+    slope = apply_matrix(np.linalg.inv(prior[:3, :3] @ grid.steps).T, slope).mul_(inside)
+    hessian = torch.cat([(slope[row] * slope[row:]) @ share for row in range(3)])
+
+    # Samples closer than the scans' voxels repeat one another, so they must not count in full.
+    stiffness = float(np.sqrt((resolution * level.samples / level.node_mm).prod()))
+    regulariser = Regulariser(nodes, stiffness * level.bending, stiffness * level.diffusion, target.device)
+    origin = apply_matrix(prior, nodes.points(target.device))
+    field = torch.zeros_like(origin) if start is None else start.on(nodes).vectors
+    springs, force = origin.new_zeros(3, 3, 1, 1, 1), field
+    if anchor is not None:
+        springs, force = (
+            blur(part, anchor.grid, 0.3 * level.node_mm, nodes) for part in (anchor.stiffness, anchor.force)
+        )
+        force -= (springs * (origin - nodes.points(target.device))).sum(1)
+    velocity, to_unit = torch.zeros_like(field), source_grid.world_to_unit()
+    for step in range(level.steps):
+        corners = cells.at_corners(origin + field)
+        unit = apply_matrix(to_unit, corners) @ cells.basis.T
+        residual = sample_unit(source, unit.flatten(1)).view_as(reference).sub_(reference).mul_(inside)
+        if step % 2 == 0:
+            misfit = torch.linalg.vector_norm(residual, dim=1).square_() / count
+            seen = (_depth_within(moving.scan_grid, corners.mean(2)) / (0.5 * level.node_mm)).clamp_(0, 1)
+            weight = (seen / (FLOOR + DISTRUST * misfit))[:, None]
+            blocks = cells.to_nodes(hessian * weight)[_BLOCK].unflatten(0, (3, 3)).add_(springs)
+        gradient = cells.to_nodes(((slope * residual) @ share).mul_(weight))
+        if anchor is not None:
+            gradient += (springs * field).sum(1) - force
+        velocity = regulariser.step(field, gradient, blocks).add_(velocity, alpha=MOMENTUM * (step < level.steps - 1))
+        field = field + velocity
+    return Deformation(field, nodes), (seen * count * misfit).sum() / (
+        seen * reference.square().mul_(inside).sum(1)
+    ).sum()
+
+
+def solve_best(
+    fixed: Texture,
+    moving: Texture,
+    starts: Sequence[tuple[Array, Deformation | None]],
+    levels: Sequence[Level],
+    anchor: Anchor | None = None,
+) -> tuple[Array, Deformation]:
+    """Try each (prior, start) on the first level, and take the best through the others."""
+    trials = [solve_level(fixed, moving, prior, start, levels[0], anchor) for prior, start in starts]
+    best = int(torch.stack([mismatch for _, mismatch in trials]).nan_to_num(torch.inf).argmin())
+    prior, residual = starts[best][0], trials[best][0]
+    for level in levels[1:]:
+        residual, _ = solve_level(fixed, moving, prior, residual, level, anchor)
+    return prior, residual
+
+
+def with_prior(residual: Deformation, prior: Array, sign: int = 1) -> Deformation:
+    """Add the affine's displacement to a field, or with a `sign` of -1 take it away."""
+    affine = Deformation.from_affine(prior, residual.grid, residual.vectors.device)
+    return Deformation(residual.vectors + sign * affine.vectors, residual.grid)
