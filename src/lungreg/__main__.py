@@ -1,0 +1,3 @@
+from lungreg.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,22 @@
+"""The command line. It only parses, calls and prints."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from lungreg.cli import commands
+from lungreg.cli.arguments import build_parser
+from lungreg.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 done, 2 bad input or usage, 3 a registration failed its own checks."""
+    options = vars(build_parser().parse_args(arguments))
+    try:
+        return int(getattr(commands, options.pop("command"))(**options) or 0)
+    except (InputError, OSError, MemoryError) as error:
+        print(f"lungreg: {' '.join(str(error).split()) or 'There is not enough memory.'}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""How good a registration is, with landmarks and without. docs/verdict.md gives the thresholds."""
