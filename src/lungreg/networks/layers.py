@@ -1,0 +1,55 @@
+"""What both networks share. Fields stay in float32 under mixed precision."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from monai.networks import blocks
+from torch import Tensor, nn
+
+SLOPE = 0.2
+
+
+class Warp(blocks.Warp):
+    """MONAI's `Warp` with border padding, and a branch that TorchScript can compile."""
+
+    def __init__(self) -> None:
+        super().__init__(mode="bilinear", padding_mode="border")
+
+    def forward(self, image: Tensor, ddf: Tensor) -> Tensor:  # type: ignore[override]
+        if torch.jit.is_scripting():
+            size = ddf.shape[2:]
+            index = torch.meshgrid([torch.arange(n, device=ddf.device) for n in size], indexing="ij")
+            unit = [(index[axis] + ddf[:, axis]) * 2 / (size[axis] - 1) - 1 for axis in (2, 1, 0)]
+            return F.grid_sample(image, torch.stack(unit, -1), padding_mode="border", align_corners=True)
+        else:
+            return super().forward(image.float(), ddf.float())
+
+
+def integrator(squarings: int) -> nn.Module:
+    """Scaling and squaring. With no squarings, the velocity is taken as the displacement."""
+    if not squarings:
+        return nn.Identity()
+    layer = blocks.DVF2DDF(squarings, padding_mode="border")
+    layer.warp_layer = Warp()
+    return layer
+
+
+def convolution(inputs: int, outputs: int, stride: int = 1, padding: int = 1) -> nn.Sequential:
+    layer = nn.Conv3d(inputs, outputs, 3, stride, padding)
+    nn.init.kaiming_normal_(layer.weight, SLOPE)
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return nn.Sequential(layer, nn.LeakyReLU(SLOPE, inplace=True))
+
+
+def head(inputs: int, bias: float = 0.0) -> nn.Conv3d:
+    """Three output channels that start out near `bias`, so that training begins at the identity."""
+    layer = nn.Conv3d(inputs, 3, 3, padding=1)
+    nn.init.normal_(layer.weight, std=1e-5)
+    nn.init.constant_(layer.get_parameter("bias"), bias)
+    return layer
+
+
+def channels_last(volume: Tensor) -> Tensor:
+    """The memory order in which convolutions run fastest."""
+    return volume.permute(0, 2, 3, 4, 1).contiguous().permute(0, 4, 1, 2, 3)

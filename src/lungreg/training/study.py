@@ -1,0 +1,75 @@
+"""Which patients train, which validate, and which of their scans make pairs."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from lungreg.errors import InputError
+from lungreg.io.datasets import Patient, ScanFile, patients_in
+from lungreg.segmentation import Chest
+
+FOLDS = 5
+log = logging.getLogger(__name__)
+
+
+@lru_cache(maxsize=12)
+def _segmented(scan: ScanFile, stamp: str) -> Chest:
+    return Chest.of(scan.read())
+
+
+def load_chest(scan: ScanFile) -> Chest:
+    return _segmented(scan, str(scan.stamp()))
+
+
+class Study:
+    """A data set, split by patient.
+
+    `pairing` is "exhale" (every scan onto the one with the smallest lungs), "all" (every ordered
+    pair) or "simulated" (single scans suffice). `fold` picks the fifth of the patients that validates;
+    with "all" or a single patient, everyone both trains and validates.
+    """
+
+    def __init__(
+        self, dataset_dir: str | None, pairing: str, scratch_dir: str, fold: int | str = 0, data_root: str | None = None
+    ) -> None:
+        if pairing not in ("exhale", "all", "simulated"):
+            raise InputError(f'pairing is "{pairing}"; expected exhale, all or simulated.')
+        if dataset_dir is None:
+            from lungreg.phantom import write_phantom_patients
+
+            log.warning("No dataset_dir was given: training briefly on phantoms, only to show that training runs.")
+            dataset_dir = str(write_phantom_patients(Path(scratch_dir)))
+        patients = patients_in(Path(str(dataset_dir)))
+        least = 1 if pairing == "simulated" else 2
+        short = [f"{patient.name} has {len(patient.scans)}" for patient in patients if len(patient.scans) < least]
+        if short:
+            raise InputError(
+                f"Each patient in {dataset_dir} needs {least} or more scans, but {', '.join(short)}. "
+                "Single scans can train with simulated breathing: add configs/simulated.json."
+            )
+        folds = min(FOLDS, len(patients))
+        if fold != "all" and fold not in range(folds):
+            raise InputError(f'fold is {fold}; with {len(patients)} patients it can be 0 to {folds - 1}, or "all".')
+        self.pairing, self.training, self.validation = pairing, patients, patients
+        if isinstance(fold, int) and folds > 1:
+            held = set(np.random.default_rng(0).permutation(len(patients))[fold::folds])
+            self.training = [patient for n, patient in enumerate(patients) if n not in held]
+            self.validation = [patient for n, patient in enumerate(patients) if n in held]
+        else:
+            log.warning("No patient is held out, so the validation figures are those of training patients.")
+
+    def pairs(self, patients: Sequence[Patient], pairing: str | None = None) -> list[tuple[ScanFile, ScanFile]]:
+        """(fixed, moving) for each pair."""
+        if (pairing or self.pairing) == "all":
+            return [pair for patient in patients for pair in itertools.permutations(patient.scans, 2)]
+        pairs = []
+        for patient in patients:
+            atlas = min(patient.scans, key=lambda scan: load_chest(scan).lung_ml)
+            pairs += [(atlas, scan) for scan in patient.scans if scan is not atlas]
+        return pairs
