@@ -26,11 +26,26 @@ _HOMES = {
     "apply": "results.carry",
     "export": "results.export",
     "demo": "tour",
+    "model_motion": "motion.build",
+    "load_motion": "motion.cycle",
+    "track_lesions": "lesions.track",
+    "batch": "cohort.runs",
+    "evaluate": "cohort.evaluation",
+    "serve_label": "label.server",
 }
-__all__ = ["InputError", "Registration", "apply", "demo", "export", "load_result", "read_scan", "register", "segment"]
+__all__ = [
+    "InputError", "Registration", "apply", "batch", "demo", "evaluate", "export", "load_motion", "load_result",
+    "model_motion", "read_scan", "register", "segment", "serve_label", "track_lesions",
+]  # fmt: skip
 
 if TYPE_CHECKING:
+    from lungreg.cohort.evaluation import evaluate
+    from lungreg.cohort.runs import batch
     from lungreg.io.scans import read_scan
+    from lungreg.label.server import serve_label
+    from lungreg.lesions.track import track_lesions
+    from lungreg.motion.build import model_motion
+    from lungreg.motion.cycle import load_motion
     from lungreg.pipeline import register, segment
     from lungreg.results.carry import apply
     from lungreg.results.export import export

@@ -76,7 +76,8 @@ class Phantom:
         rows = np.vstack([part for at, h in roots for part in self._branches(at, h / np.linalg.norm(h), 0, rng)])
         edges = [np.arange(n + 1) - 0.5 for n in self.grid.shape]
         volume, _ = np.histogramdd(self.grid.world_to_index(rows[:, :3]), edges, weights=rows[:, 3])
-        return blur(torch.from_numpy(volume / self.grid.spacing.prod()), self.grid, 1.5).clamp(max=1)
+        twigs = rng.poisson(self.grid.spacing.prod() / 600, volume.shape) * 12.0  # too fine to draw one by one
+        return blur(torch.from_numpy((volume + twigs) / self.grid.spacing.prod()), self.grid, 1.5).clamp(max=1)
 
     def _soft(self, distance: Tensor) -> Tensor:
         return (0.5 + distance / float(self.grid.spacing[0])).clamp(0, 1)
@@ -111,7 +112,7 @@ class Phantom:
         solid = sample(self._vessels, self.grid, inhaled)
         for name in self.tumours:
             solid = torch.maximum(solid, self._tumour(name, inhaled))
-        lung = torch.lerp(140 * motion.jacobian() - 1000, torch.tensor(40.0), solid)
+        lung = torch.lerp(120 * motion.jacobian() - 1000, torch.tensor(40.0), solid)
         contents = torch.lerp(60 + 100 * solid, lung, self._soft(_above_diaphragm(*inhaled)))
         hu = torch.lerp(self._wall(), contents, self._soft(_cage(*points))).numpy()
         hu += np.random.default_rng([self.seed, round(depth * 100)]).normal(0, noise_hu, hu.shape)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -118,21 +119,37 @@ def register_sides(fixed: Side, moving: Side, method: Method, clock: Clock) -> R
         forward, inverse = method.fields(fixed_chest, moving_chest)
     masks = {f"{name}_mask": side.mask and side.mask.name for name, side in (("fixed", fixed), ("moving", moving))}
     with clock.stage("check"):
-        quality, confidence = measure(fixed_chest, moving_chest, forward, inverse)
-        return Registration(
-            Source.of(fixed.scan),
-            Source.of(moving.scan),
-            forward,
-            inverse,
-            *judge(quality),
-            fixed_chest,
-            moving_chest,
-            quality,
-            confidence,
-            method.options() | masks,
-            _landmark_figures(forward, fixed.points, moving.points),
-            clock,
-        )
+        scans, chests = (fixed.scan, moving.scan), (fixed_chest, moving_chest)
+        result = checked(scans, chests, (forward, inverse), method.options() | masks, clock)
+        return replace(result, landmarks=_landmark_figures(forward, fixed.points, moving.points))
+
+
+def checked(
+    scans: Sequence[Image],
+    chests: Sequence[Chest],
+    fields: Sequence[Deformation],
+    options: dict[str, Any],
+    clock: Clock,
+) -> Registration:
+    """Measure and judge a pair of fields. Each argument holds the fixed side, then the moving one."""
+    (fixed, moving), (forward, inverse) = chests, fields
+    quality, confidence = measure(fixed, moving, forward, inverse)
+    sources, (verdict, reasons) = [Source.of(scan) for scan in scans], judge(quality)
+    return Registration(
+        sources[0],
+        sources[1],
+        forward,
+        inverse,
+        verdict,
+        reasons,
+        fixed,
+        moving,
+        quality,
+        confidence,
+        options,
+        None,
+        clock,
+    )
 
 
 def _landmark_figures(forward: Deformation, start: Array | None, end: Array | None) -> dict[str, Any] | None:

@@ -41,8 +41,12 @@ def use_device(name: str | torch.device | None = None) -> torch.device:
 class Clock:
     """Seconds by stage. On a terminal, the running stage is shown."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: bool = True) -> None:
+        self.shown = shown
         self.seconds = dict.fromkeys(STAGES, 0.0)
+
+    def rounded(self) -> dict[str, float]:
+        return {stage: round(value, 3) for stage, value in self.seconds.items()}
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -52,7 +56,7 @@ class Clock:
             initial=STAGES.index(name),
             desc=name,
             bar_format="{desc:9}|{bar:24}|",
-            disable=None,
+            disable=None if self.shown else True,
             leave=False,
         ):
             yield

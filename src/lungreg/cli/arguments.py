@@ -102,6 +102,9 @@ def build_parser() -> ArgumentParser:
     motion.output("DIR")
     motion.add_argument("--reference", metavar="PHASE", help="a phase's name (default: the smallest lungs)")
     motion.add_argument("--target", metavar="FILE", help="a mask, an RTSTRUCT or points, to follow through the breath")
+    motion.add_argument(
+        "--point", dest="target", nargs=3, type=float, metavar=("X", "Y", "Z"), help="or one point, LPS"
+    )
     motion.add_argument("--structure", metavar="NAME", help="which structure of the RTSTRUCT")
     motion.add_argument("--target-phase", metavar="PHASE", help="the phase that a mask or points were drawn on")
     motion.add_argument("--doses", nargs="+", metavar="RTDOSE", help="the whole plan's dose on each phase, in order")

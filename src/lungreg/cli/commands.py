@@ -48,11 +48,15 @@ def segment(**options: Any) -> None:
     print(f"Wrote {options['out']}: {mask.voxels.sum() * mask.grid.voxel_ml:.0f} ml of lung")
 
 
+def _save(result: Any, saving: dict[str, Any]) -> None:
+    result.seconds["startup"] += time.perf_counter() - lungreg.IMPORTED_AT - sum(result.seconds.values())
+    result.save(**saving)
+
+
 def register(**options: Any) -> int:
     saving = _saving(options, "result.json")
     result = lungreg.register(**options)
-    result.seconds["startup"] += time.perf_counter() - lungreg.IMPORTED_AT - sum(result.seconds.values())
-    result.save(**saving)
+    _save(result, saving)
     return _conclude_pair(result, saving["folder"])
 
 
@@ -63,3 +67,48 @@ def apply(**options: Any) -> None:
 
 def export(**options: Any) -> None:
     print(f"Wrote {lungreg.export(**options)}")
+
+
+def motion(**options: Any) -> int:
+    saving = _saving(options, "motion.json")
+    model = lungreg.model_motion(**options)
+    _save(model, saving)
+    for line in model.set_aside:
+        print(f"Set aside {line}")
+    for phase in model.phases():
+        outcome = "Dice {dice:.3f}, {verdict}".format(**phase) if "dice" in phase else "the reference"
+        print(f"Phase {phase['name']}: {phase['lung_ml']:.0f} ml, {outcome}")
+    for note in model.notes():
+        print(note)
+    return _conclude(model, saving["folder"])
+
+
+def track(**options: Any) -> int:
+    saving = _saving(options, "track.json")
+    tracking = lungreg.track_lesions(**options)
+    _save(tracking, saving)
+    print(f"Visits, ordered {tracking.ordered_by}: {', '.join(visit.scan.name for visit in tracking.visits)}")
+    if tracking.verdict != "failed":
+        print(f"Lesions: {tracking.summary()}")
+    return _conclude(tracking, saving["folder"])
+
+
+def batch(**options: Any) -> int:
+    rows = lungreg.batch(**options)
+    for row in rows:
+        if row["verdict"] != "ok":
+            print(f"{row['id']}: {row['verdict']}. {row['reasons']}")
+    verdicts = [row["verdict"] for row in rows]
+    print(f"Wrote {options['out']}: " + ", ".join(f"{verdicts.count(v)} {v}" for v in dict.fromkeys(verdicts)))
+    return 2 if "error" in verdicts else FAILED if "failed" in verdicts else 0
+
+
+def evaluate(**options: Any) -> int:
+    evaluation = lungreg.evaluate(**options)
+    print(evaluation.text())
+    print(f"Wrote {options['out']}")
+    return FAILED if any(row.get("verdict") == "failed" for row in evaluation.rows) else 0
+
+
+def label(**options: Any) -> None:
+    lungreg.serve_label(**options)

@@ -81,8 +81,11 @@ class Deformation:
         """The value of `volume`, which lies on `source`, at the destination of each node of `grid`."""
         return sample(volume, source, self.destinations(grid))
 
-    def warp(self, image: Image, grid: Grid, *, labels: bool = False, outside: float = 0) -> Image:
-        """Pull an image onto `grid`, keeping its type: linearly, or by nearest voxel for labels."""
+    def warp(self, image: Image, grid: Grid, *, labels: bool = False, outside: float | None = 0) -> Image:
+        """Pull an image onto `grid`, keeping its type: linearly, or by nearest voxel for labels.
+
+        Beyond the image the value is `outside`, or with None that of its border.
+        """
         source = image.grid
         volume = None if labels else torch.from_numpy(image.voxels.astype(np.float32)).to(self.vectors.device)
         to_unit = source.world_to_unit()
@@ -91,7 +94,6 @@ class Deformation:
         for run, slab in grid.slabs():
             at = resample(unit, self.grid, slab).add_(Grid(slab.shape, to_unit @ slab.affine).points(unit.device))
             at = at.flatten(1)
-            beyond = (at.abs().amax(0) > 1).cpu().numpy()
             if volume is None:
                 size = at.new_tensor(source.shape)[:, None]
                 index = torch.minimum(((at.flip(0) + 1) * size / 2).clamp_(min=0), size - 1).long()
@@ -99,6 +101,7 @@ class Deformation:
             else:
                 sampled = sample_unit(volume[None], at)[0]
                 values = (sampled if warped.dtype.kind == "f" else sampled.round_()).cpu().numpy()
-            values[beyond] = outside
+            if outside is not None:
+                np.putmask(values, (at.abs_().amax(0) > 1).cpu().numpy(), outside)
             warped[run] = values.reshape(slab.shape)
         return Image(warped, grid, image.name)

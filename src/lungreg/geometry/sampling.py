@@ -40,6 +40,11 @@ def sample(volume: Tensor, grid: Grid, points: Tensor) -> Tensor:
     return sample_unit(volume.reshape(-1, *grid.shape), unit).reshape(*volume.shape[:-3], *points.shape[1:])
 
 
+def covered(grid: Grid, points: Tensor) -> Tensor:
+    """Which of the LPS points, shaped (3, ...), lie within the grid's voxels."""
+    return apply_matrix(grid.world_to_unit(), points).abs_().amax(0) <= 1
+
+
 def along_axes(volume: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """A separable linear filter, as one matrix product an axis; those that shrink go first."""
     for axis in sorted(range(3), key=lambda k: matrices[k].shape[0] / matrices[k].shape[1]):

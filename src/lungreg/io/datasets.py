@@ -5,27 +5,60 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from lungreg.errors import InputError
-from lungreg.geometry import Image
+from lungreg.geometry import Grid, Image
 from lungreg.geometry.grid import Array
 from lungreg.io.images import READABLE, has_suffix
+from lungreg.io.limits import check_size
+from lungreg.io.points import read_points
 from lungreg.io.scans import read_scan
+
+
+def shipped(folder: str) -> Path:
+    """The wheel carries the bundles and manifests inside the package; a checkout keeps them at its top."""
+    package = Path(__file__).parents[1]
+    return package / folder if (package / folder).is_dir() else package.parents[1] / folder
+
+
+@dataclass(frozen=True)
+class Raw:
+    """DIR-Lab's headerless form: little-endian int16, in slices from head to foot. Both fields run x, y, z."""
+
+    size: tuple[int, ...]
+    spacing: tuple[float, ...]
+
+    def read(self, path: Path) -> Image:
+        check_size(self.size, str(path))
+        if path.stat().st_size != 2 * np.prod(self.size):
+            raise InputError(f"{path} has {path.stat().st_size} bytes, which is not {self.size} voxels of two bytes.")
+        grid = Grid.from_itk(self.size, self.spacing, [0, 0, 0], np.diag([1, 1, -1]))
+        return Image(np.fromfile(path, "<i2").reshape(grid.shape), grid, str(path))
 
 
 @dataclass(frozen=True)
 class ScanFile:
-    """A scan on disk, with its landmarks if it has any."""
+    """A scan on disk. Its landmarks are voxel indices if there is a `first_index`; its mask only scores."""
 
     path: Path
     points: Path | None = None
+    mask: Path | None = None
+    raw: Raw | None = None
+    hu_offset: float = 0
+    first_index: int | None = None
 
     def read(self) -> Image:
-        return read_scan(self.path)
+        return read_scan(self.raw.read(self.path) if self.raw else self.path, hu_offset=self.hu_offset)
 
-    def read_points(self) -> Array | None:
-        from lungreg.io.points import read_points
-
-        return None if self.points is None else read_points(self.points).lps
+    def read_points(self, grid: Grid | None = None) -> Array | None:
+        """In LPS. `grid` is the scan's own, and saves reading it."""
+        if self.points is None:
+            return None
+        grid = grid or self.read().grid
+        points = read_points(self.points, grid, self.first_index)
+        points.check_inside(grid, str(self.path))
+        return points.lps
 
     def stamp(self) -> list[tuple[str, int, int]]:
         return stamp(self.path)

@@ -20,7 +20,7 @@ from lungreg.io.restack import restack
 
 
 @dataclass(frozen=True)
-class _Slice:
+class Slice:
     header: Dataset
     frame: int
     position: Array
@@ -29,7 +29,7 @@ class _Slice:
     intercept: float
 
 
-def _describe(header: Dataset, frame: int) -> _Slice:
+def _describe(header: Dataset, frame: int) -> Slice:
     def values(group: str, keyword: str, default: float | None = None) -> Array:
         """Enhanced CT keeps a tag in a group of the frame's own or a shared one; classic CT at the top."""
         groups = [
@@ -43,7 +43,7 @@ def _describe(header: Dataset, frame: int) -> _Slice:
         raise InputError(f"{header.filename} has no {keyword}, so its slices cannot be placed. Export it again.")
 
     along_row, along_column = values("PlaneOrientationSequence", "ImageOrientationPatient").reshape(2, 3)
-    return _Slice(
+    return Slice(
         header,
         frame,
         values("PlanePositionSequence", "ImagePositionPatient"),
@@ -53,7 +53,11 @@ def _describe(header: Dataset, frame: int) -> _Slice:
     )
 
 
-def _pixels(header: Dataset) -> Array:
+def slices_of(series: Series) -> list[Slice]:
+    return [_describe(h, frame) for h in series.headers for frame in range(int(h.get("NumberOfFrames") or 1))]
+
+
+def pixels_of(header: Dataset) -> Array:
     header = copy.deepcopy(header)  # so that the series does not keep every file's pixels alive
     header.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian)
     try:
@@ -67,7 +71,7 @@ def _check_gaps(heights: Array, name: str) -> None:
     if gaps.min() < 0.01:
         raise InputError(
             f"{name} has several slices at {heights[gaps.argmin()]:.1f} mm: the series mixes phases or "
-            "acquisitions. Put one of them in a folder of its own."
+            "acquisitions. Put one of them in a folder of its own, or use lungreg motion."
         )
     # Sections of different thickness are fine; a gap that is wider than the gaps beside it is a hole.
     usual = np.median(gaps)
@@ -85,7 +89,7 @@ def read_series(series: Series, name: str) -> tuple[Array, Grid]:
     """Slices are ordered and spaced by their positions, never by file name or `SliceThickness`."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        slices = [_describe(h, frame) for h in series.headers for frame in range(int(h.get("NumberOfFrames") or 1))]
+        slices = slices_of(series)
         first = slices[0]
         plane = (first.header.get("Rows", 0), first.header.get("Columns", 0))
         for one in slices:
@@ -105,7 +109,7 @@ def read_series(series: Series, name: str) -> tuple[Array, Grid]:
         for _, frames in groupby(zip(slices, np.argsort(order), strict=True), lambda pair: id(pair[0].header)):
             pixels = None
             for one, place in frames:
-                pixels = _pixels(one.header) if pixels is None else pixels
+                pixels = pixels_of(one.header) if pixels is None else pixels
                 hu = pixels[one.frame] * np.float32(one.slope) + np.float32(one.intercept)
                 voxels[place] = hu.clip(-32768, 32767)
     return restack(voxels, positions[order], first.steps)

@@ -20,6 +20,7 @@ class Series:
     """The headers of one series; each reads its pixels from its file on demand."""
 
     headers: list[Dataset]
+    is_part: bool = False  # one phase of a series that holds several
 
     @property
     def number(self) -> str:
@@ -41,11 +42,15 @@ class Series:
     def slices(self) -> int:
         return sum(int(header.get("NumberOfFrames") or 1) for header in self.headers)
 
+    @property
+    def is_scout(self) -> bool:
+        return "LOCALIZER" in (self.headers[0].get("ImageType") or ()) or self.slices < 3
+
     def __str__(self) -> str:
         return f'{self.number} "{self.description}" ({self.slices} slices)'
 
 
-def _read_header(path: Path) -> Dataset | None:
+def read_header(path: Path) -> Dataset | None:
     """None for a file that is not DICOM. Old files have no preamble and start with their first tag."""
     with path.open("rb") as stream:
         start = stream.read(132)
@@ -60,18 +65,19 @@ def _read_header(path: Path) -> Dataset | None:
 
 
 def find_series(path: Path) -> list[Series]:
-    """Every image series in a file, or in a folder and below it. Scouts and repeated files are left out."""
-    found: dict[str, dict[str, Dataset]] = defaultdict(dict)
+    """Every image series in a file, or in a folder and below it. Repeated files count once."""
+    found: dict[tuple[str, bool], dict[str, Dataset]] = defaultdict(dict)
     files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # scanners break the standard in tags that we never use
         for file in files:
-            header = _read_header(file)
-            if header is None or "LOCALIZER" in (header.get("ImageType") or ()):
+            header = read_header(file)
+            if header is None:
                 continue
             if "ImagePositionPatient" in header or "PerFrameFunctionalGroupsSequence" in header:
                 instance = f"{header.get('SOPInstanceUID') or file} {header.get('ImagePositionPatient')}"
-                found[header.get("SeriesInstanceUID", "")][instance] = header
+                scout = "LOCALIZER" in (header.get("ImageType") or ())
+                found[header.get("SeriesInstanceUID", ""), scout][instance] = header
             elif "CT Image" in header.file_meta.get("MediaStorageSOPClassUID", pydicom.uid.UID("")).name:
                 raise InputError(f"{file} is truncated or has lost its slice position. Export it again.")
         return [Series(list(headers.values())) for headers in found.values()]
@@ -82,7 +88,7 @@ def choose_series(path: Path, wanted: str | None = None) -> Series:
     found = find_series(path)
     if not found:
         raise InputError(f"{path} holds no DICOM images, and is not a NIfTI, NRRD or MetaImage file.")
-    volumes = [series for series in found if series.slices > 2] or found
+    volumes = [series for series in found if not series.is_scout] or found
     choices = [series for series in volumes if series.modality == "CT"]
     if not choices:
         raise InputError(f"{path} holds {volumes[0].modality} images, and lungreg needs CT.")
@@ -104,4 +110,4 @@ def choose_series(path: Path, wanted: str | None = None) -> Series:
 
 
 def holds_dicom(folder: Path) -> bool:
-    return any(file.is_file() and _read_header(file) is not None for file in folder.rglob("*"))
+    return any(file.is_file() and read_header(file) is not None for file in folder.rglob("*"))

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -139,6 +142,21 @@ def _write(path: Path, voxels: Array, grid: Grid) -> None:
 
 def write_image(path: Path, image: Image) -> None:
     _write(path, image.voxels.view(np.uint8) if image.voxels.dtype == bool else image.voxels, image.grid)
+
+
+@contextmanager
+def image_writer(folder: Path) -> Iterator[Callable[[str, Image], None]]:
+    """Yields a function that writes `NAME.nii.gz`; each image is compressed while the caller makes the next."""
+    with ThreadPoolExecutor(1) as encoder:
+        pending = encoder.submit(lambda: None)
+
+        def write(name: str, image: Image) -> None:
+            nonlocal pending
+            pending.result()
+            pending = encoder.submit(write_image, folder / f"{name}.nii.gz", image)
+
+        yield write
+        pending.result()
 
 
 def write_field(path: Path, deformation: Deformation) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,13 +20,21 @@ from lungreg.geometry.grid import Array
 from lungreg.io.limits import check_size
 
 sitk: Any = SimpleITK  # its functions carry no annotations
+_STDERR = threading.Lock()
+
+
+def _name(path: Path) -> str:
+    """SimpleITK aborts the process on a name that is not Unicode."""
+    if str(path).encode(errors="replace").decode() != str(path):
+        raise InputError(f"The name {ascii(str(path))} is not valid Unicode. Rename it.")
+    return str(path)
 
 
 @contextmanager
 def _complaints_as_error(path: Path) -> Iterator[None]:
     """ITK's C++ prints its complaints, and for a cut compressed MetaImage does nothing else."""
     sys.stderr.flush()
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+    with _STDERR, tempfile.TemporaryFile("w+", errors="replace") as log:
         stderr = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
@@ -41,7 +50,7 @@ def _complaints_as_error(path: Path) -> Iterator[None]:
 def read_itk(path: Path) -> tuple[Array, Grid]:
     """The voxels, with any axes beyond the third in front, and their grid."""
     reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
+    reader.SetFileName(_name(path))
     with _complaints_as_error(path):
         reader.ReadImageInformation()
         check_size(reader.GetSize(), str(path))
@@ -61,6 +70,6 @@ def write_itk(path: Path, voxels: Array, grid: Grid) -> None:
     image.SetOrigin(origin)
     image.SetDirection(direction)
     try:
-        sitk.WriteImage(image, str(path), True, 1)
+        sitk.WriteImage(image, _name(path), True, 1)
     except RuntimeError as error:
         raise OSError(str(error).strip().splitlines()[-1]) from error

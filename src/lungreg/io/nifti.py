@@ -12,11 +12,12 @@ from isal import igzip
 
 from lungreg.errors import InputError
 from lungreg.geometry import Grid
-from lungreg.geometry.grid import Array
+from lungreg.geometry.grid import Array, ras_to_lps
 from lungreg.io.limits import check_size
 
 _MILLIMETRES = {"meter": 1000.0, "micron": 0.001}
 _SCANNER_COORDINATES = 1
+_RAS_DISPLACEMENT = 1006
 _CHUNK_BYTES = 1 << 22
 
 
@@ -55,6 +56,8 @@ def read_nifti(path: Path) -> tuple[Array, Grid]:
     voxels = voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
     if (stored.slope, stored.inter) != (1, 0):
         voxels = voxels * np.float32(stored.slope) + np.float32(stored.inter)
+    if header["intent_code"] == _RAS_DISPLACEMENT:
+        voxels = np.moveaxis(ras_to_lps(np.moveaxis(voxels, 0, -1)), -1, 0)
     return voxels, _grid(header)
 
 

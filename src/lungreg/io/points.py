@@ -82,7 +82,8 @@ def _from_markups(path: Path, text: str) -> Points:
 def _from_table(path: Path, text: str) -> Points | None:
     system = re.search(r"^\W*coordinate ?system\s*[=:]\s*(\w+)", text, re.IGNORECASE | re.MULTILINE)
     slicer = "# columns = " in text  # Slicer's files were RAS until they began to say which
-    table = find_table(path, text.replace("# columns = ", ""), _AXES)
+    # Slicer writes two more cells than it names.
+    table = find_table(path, re.sub(r"# columns = (.*)", r"\1,positionStatus,autoCreated", text), _AXES)
     if table is None:
         return None
     axes = next(axes for axes in _AXES if set(axes) <= set(table.headings))
@@ -93,7 +94,7 @@ def _from_table(path: Path, text: str) -> Points | None:
     return Points(ras_to_lps(lps) if ras else lps, str(path), rows)
 
 
-def _from_bare_numbers(path: Path, text: str, grid: Grid | None) -> Points:
+def _from_bare_numbers(path: Path, text: str, grid: Grid | None, first_index: int | None) -> Points:
     """elastix's input, transformix's output, or three numbers a line."""
     lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;") and not line.startswith("#")]
     lines = re.findall(r"OutputPoint = \[(.*?)\]", text) or lines
@@ -104,25 +105,32 @@ def _from_bare_numbers(path: Path, text: str, grid: Grid | None) -> Points:
         re.split(r"\s*;\s*" if ";" in line else r",?\s+" if len(line.split()) == 3 else r"\s*,\s*", line.strip())
         for line in lines
     ]
-    if any(len(row) != 3 for row in cells):
+    if any(len(row) != 3 for row in cells) or (lines and not re.search(r"\d", lines[0])):
         raise InputError(f"{path} has no header line with the columns x, y and z, in millimetres. Add one.")
     values = np.array([[parse_number(cell, f"{path}, point {n + 1}") for cell in row] for n, row in enumerate(cells)])
-    if kind == "index" and grid is not None:
-        return Points(grid.index_to_world(values[:, ::-1]), str(path))
+    if (kind == "index" or first_index is not None) and grid is not None and values.size:
+        return Points(grid.index_to_world(values[:, ::-1] - (first_index or 0)), str(path))
     if kind != "point" and values.size and values.min() >= 0 and (values == values.round()).all():
         raise InputError(f"{path} may hold voxel indices or millimetres. For millimetres, add the header x,y,z.")
     return Points(values, str(path))
 
 
-def read_points(source: PointsLike, grid: Grid | None = None) -> Points:
-    """`grid` is the points' scan, which elastix's voxel indices need."""
+def is_points(source: Any) -> bool:
+    """Whether this is a points file or an array of points, as opposed to an image."""
+    if isinstance(source, str | os.PathLike):
+        return str(source).lower().endswith(SUFFIXES)
+    return isinstance(source, np.ndarray | list | tuple | Points)
+
+
+def read_points(source: PointsLike, grid: Grid | None = None, first_index: int | None = None) -> Points:
+    """`grid` is the points' scan, which voxel indices need. With `first_index`, bare numbers are indices."""
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         text = read_text(path)
         if path.suffix.lower() == ".json":
             points = _from_markups(path, text)
         else:
-            points = _from_table(path, text) or _from_bare_numbers(path, text, grid)
+            points = _from_table(path, text) or _from_bare_numbers(path, text, grid, first_index)
     else:
         points = source if isinstance(source, Points) else Points(np.atleast_2d(np.asarray(source, np.float64)))
     if not points.lps.size:

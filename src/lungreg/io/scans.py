@@ -74,12 +74,12 @@ def is_label_map(image: Image) -> bool:
 
 
 def read_mask(source: ImageLike) -> Image:
-    """A lung mask on any grid. Every label above zero counts as lung; probabilities count from a half."""
+    """A mask on any grid. Every label above zero counts; probabilities count from a half."""
     image = read_image(source)
     _check_finite(image)
     if image.voxels.min() < -100:
         raise InputError(f"{image.name} looks like a scan, not a mask: it has values down to {image.voxels.min():g}.")
     inside = image.voxels >= 0.5
     if not inside.any():
-        raise InputError(f"{image.name} is an empty mask. Leave it out, and lungreg finds the lungs itself.")
+        raise InputError(f"{image.name} is an empty mask. Give one that marks something, or leave it out.")
     return Image(inside, image.grid, image.name)

@@ -61,19 +61,19 @@ def find_table(path: Path, text: str, wanted: Iterable[Sequence[str]]) -> Table 
             try:
                 for cells in reader:
                     if set(columns) <= {column_key(cell.lstrip("# ")) for cell in cells}:
-                        return _table(path, cells, {reader.line_num: row for row in reader})
+                        return _table(path, cells, [(reader.line_num, row) for row in reader])
             except csv.Error as error:
                 raise InputError(f"{path}, line {reader.line_num}: {error}") from error
     return None
 
 
-def _table(path: Path, header: list[str], lines: dict[int, list[str]]) -> Table:
+def _table(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> Table:
     names = [cell.lstrip("# ").strip() or f"column {number + 1}" for number, cell in enumerate(header)]
     keys = [column_key(name) for name in names]
     if len(set(keys)) < len(keys):
         raise InputError(f'{path} has the column "{max(keys, key=keys.count)}" twice. Rename or remove one.')
     rows = {}
-    for line, cells in lines.items():
+    for line, cells in lines:
         if any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(f"{path}, line {line}, has {len(cells)} cells under {len(names)} headings.")
         comment = cells and cells[0].startswith("#") and not any(cell.strip() for cell in cells[1:])

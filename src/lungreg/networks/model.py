@@ -15,6 +15,7 @@ from lungreg.errors import InputError
 from lungreg.geometry import Deformation
 from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import apply_matrix
+from lungreg.io.datasets import shipped
 from lungreg.networks.weights import load_weights
 from lungreg.segmentation import Chest
 from lungreg.transforms import PreparePair
@@ -23,10 +24,8 @@ SHIPPED = ("dlung", "cdidn")
 CONFIG, WEIGHTS = "configs/inference.json", "models/model.pt"
 
 
-def shipped_bundle(name: str) -> Path:
-    """The wheel carries the bundles inside the package; a checkout keeps them at its top."""
-    package = Path(__file__).parents[1]
-    return (package if (package / "bundles").is_dir() else package.parents[1]) / "bundles" / name
+def bundle_folder(name: str | Path) -> Path:
+    return shipped("bundles") / name if name in SHIPPED else Path(name).resolve()
 
 
 def running_bundle() -> str:
@@ -48,7 +47,7 @@ class Model:
         return Deformation(apply_matrix(alignment[:3, :3] @ grid.steps, shift), grid)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=32)
 def _load(root: Path, name: str, stamps: tuple[int, ...]) -> Model:
     try:
         parser = ConfigParser()
@@ -63,7 +62,7 @@ def _load(root: Path, name: str, stamps: tuple[int, ...]) -> Model:
 
 def load_model(name: str | Path) -> Model:
     """A shipped network by name, or a bundle's folder. It is loaded once, until its files change."""
-    root = shipped_bundle(str(name)) if name in SHIPPED else Path(name).resolve()
+    root = bundle_folder(name)
     files = [root / CONFIG, root / WEIGHTS]
     if not all(file.is_file() for file in files):
         raise InputError(f'The network "{name}" is not none, dlung, cdidn or a folder with {CONFIG} and {WEIGHTS}.')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +11,13 @@ from torch import Tensor
 
 from lungreg.geometry import Deformation, Grid, Image
 from lungreg.geometry.grid import Array
-from lungreg.geometry.sampling import apply_matrix, blur, resample, sample
+from lungreg.geometry.sampling import blur, covered, resample, sample
 from lungreg.segmentation import Chest
 from lungreg.segmentation import morphology as morph
 
 DETAIL_MM = (1.5, 5.0)  # the band of sizes in which vessels are compared
 WINDOW_MM = 8.0
+LEAST_ATTAINABLE = 0.6
 LOW_CONFIDENCE = 0.35
 
 
@@ -33,21 +35,26 @@ class Quality:
     round_trip_mm: float
 
 
-def _seen(points: Tensor, scan: Grid) -> Tensor:
-    return apply_matrix(scan.world_to_unit(), points).abs().amax(0) <= 1
-
-
-def _vessel_agreement(pair: Tensor, interior: Tensor, grid: Grid) -> tuple[float, Tensor]:
-    """The correlation of two images' vessels, overall and about each voxel. The pleura takes no part."""
+def _vessel_agreement(pair: Tensor, interior: Tensor, grid: Grid) -> tuple[float, Tensor, Tensor]:
+    """The correlation of two images' vessels, overall and about each voxel; and about each voxel, its lead
+    over the best that a slip of about 5 mm would give. The pleura takes no part."""
     weights = torch.cat([interior[None], interior * pair.clamp(-1000, -200)])
     fine, broad = (blur(weights, grid, sigma) for sigma in DETAIL_MM)
     detail = interior * (fine[1:] / (fine[0] + 1e-6) - broad[1:] / (broad[0] + 1e-6))
     a, b = detail.sign() * detail.abs().sqrt()  # so that a few large vessels do not decide alone
-    products = torch.stack([a * b, a * a, b * b])
-    sparse = grid.covering(grid.corners(), 0.75 * WINDOW_MM)
-    local, overall = blur(products, grid, WINDOW_MM, sparse), products.sum((1, 2, 3))
-    correlation = resample(local[0] * (local[1] * local[2] + 1e-6).rsqrt(), sparse, grid)
-    return float(overall[0] * (overall[1] * overall[2] + 1e-6).rsqrt()), correlation
+    window_mm = max(WINDOW_MM, 2.5 * float(grid.spacing.mean()))
+    sparse = grid.covering(grid.corners(), window_mm)
+    ways = np.array(list(itertools.product((0, 1, -1), repeat=3)))
+    slips = np.round(ways * np.maximum(5 / grid.spacing / np.maximum(np.linalg.norm(ways, axis=1), 1)[:, None], 1))
+    pad, (depth, rows, columns) = int(slips.max()), grid.shape
+    wide, products = torch.nn.functional.pad(b, (pad,) * 6), a.new_empty(len(slips) + 2, *grid.shape)
+    for product, (i, j, k) in zip(products, (slips + pad).astype(int).tolist(), strict=False):
+        torch.mul(a, wide[i : i + depth, j : j + rows, k : k + columns], out=product)
+    products[-2], products[-1] = a * a, b * b
+    local, (ab, aa, bb) = blur(products, grid, window_mm, sparse), products[[0, -2, -1]].sum((1, 2, 3))
+    correlations = local[:-2] * (local[-2] * local[-1] + 1e-6).rsqrt()
+    here, lead = resample(torch.stack([correlations[0], correlations[0] - correlations[1:].amax(0)]), sparse, grid)
+    return float(ab * (aa * bb + 1e-6).rsqrt()), here, lead
 
 
 def measure(fixed: Chest, moving: Chest, forward: Deformation, inverse: Deformation) -> tuple[Quality, Image]:
@@ -56,16 +63,24 @@ def measure(fixed: Chest, moving: Chest, forward: Deformation, inverse: Deformat
     grid, lungs = fixed.grid.crop(box), fixed.fraction[box]
     there = forward.destinations(grid)
     warped_hu, warped_lungs = sample(torch.stack([moving.hu, moving.fraction]), moving.grid, there)
-    seen, inside = _seen(there, moving.scan.grid), lungs > 0.5
+    seen, inside = covered(moving.scan.grid, there), lungs > 0.5
     a, b = inside & seen, (warped_lungs > 0.5) & seen
     moving_box = moving.grid.crop(moving.box)
-    returned = _seen(inverse.destinations(moving_box), fixed.scan.grid)[torch.from_numpy(moving.lungs[moving.box])]
+    returned = covered(fixed.scan.grid, inverse.destinations(moving_box))[torch.from_numpy(moving.lungs[moving.box])]
 
     interior = torch.from_numpy(morph.erode((a & b).numpy(), 5, grid.spacing)).float()
-    similarity, correlation = _vessel_agreement(torch.stack([fixed.hu[box], warped_hu]), interior, grid)
-    confidence = correlation.clamp(0, 1) * seen * torch.from_numpy(morph.grow(fixed.carried[box]))
+    similarity, correlation, lead = _vessel_agreement(torch.stack([fixed.hu[box], warped_hu]), interior, grid)
+    surface = torch.stack(torch.gradient(lungs, spacing=grid.spacing.tolist())).square_().sum(0).sqrt_().mul_(seen)
+    apart = (lungs - warped_lungs).abs_().mul_(seen)
+    # Noise lowers the correlation everywhere, so it is judged against what this pair reaches where it matches.
+    attainable = max(float(np.percentile(correlation[inside].numpy()[::7], 80)), LEAST_ATTAINABLE)
+    confidence = (correlation / attainable).clamp_(0.1, 1) * torch.sigmoid(12 * lead + 1) * seen * torch.from_numpy(morph.grow(fixed.carried[box]))
 
-    area = (torch.stack(torch.gradient(lungs, spacing=grid.spacing.tolist())).square().sum(0).sqrt() * seen).sum()
+    # Near the pleura there are few vessels, but there the surfaces must meet.
+    sparse, voxel_mm = grid.covering(grid.corners(), 6.0), float(grid.spacing.mean())
+    gap, area = (blur(volume, grid, WINDOW_MM, sparse) for volume in (apart, surface))
+    confidence *= resample(1 / (1 + (gap / (area + 0.005) / (0.9 * voxel_mm)) ** 4), sparse, grid)
+
     nodes = forward.grid.box(grid.corners())
     near = Deformation(forward.vectors[:, nodes[0], nodes[1], nodes[2]], forward.grid.crop(nodes))
     ratios = resample(near.jacobian(), near.grid, grid)[inside].numpy()
@@ -77,7 +92,7 @@ def measure(fixed: Chest, moving: Chest, forward: Deformation, inverse: Deformat
         jacobian_max=float(ratios.max()),
         jacobian_spread=float(high / max(low, 1e-3)),
         dice=float(2 * (a & b).sum() / (a.sum() + b.sum()).clamp(min=1)),
-        surface_mm=float(((lungs - warped_lungs).abs() * seen).sum() / area.clamp(min=1e-6)),
+        surface_mm=float(apart.sum() / surface.sum().clamp(min=1e-6)),
         shared_lung=min(float(a.sum() / inside.sum()), float(returned.float().mean())),
         similarity=similarity,
         doubtful_share=float((confidence[a] < LOW_CONFIDENCE).sum() / a.sum().clamp(min=1)),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from lungreg.geometry import Image
 from lungreg.geometry.grid import Array
 from lungreg.io.atomic import new_folder
-from lungreg.io.images import PathLike, write_image
+from lungreg.io.images import PathLike, image_writer
 from lungreg.quality.measures import Quality
 from lungreg.quality.verdict import table
 from lungreg.report.pair import pair_report
@@ -88,22 +87,15 @@ class Registration(Fields):
         return Path(folder)
 
     def write(self, folder: Path, report: bool, **notes: Any) -> None:
-        volumes = {
-            "warped": self.warped,
-            "jacobian": self.jacobian,
-            "confidence": self.confidence,
-            "fixed_lungs": lambda: self.fixed_chest.mask_on(self.fixed.grid),
-            "moving_lungs": lambda: self.moving_chest.mask_on(self.moving.grid),
-        }
-        with self.clock.stage("write"), ThreadPoolExecutor(1) as encoder:
-            pending = encoder.submit(self.write_fields, folder)
-            for name, make in volumes.items():  # each is compressed while the next is resampled
-                image = make()
-                pending.result()
-                pending = encoder.submit(write_image, folder / f"{name}.nii.gz", image)
-            pending.result()
+        with self.clock.stage("write"), image_writer(folder) as write:
+            write("warped", self.warped())
+            write("jacobian", self.jacobian())
+            write("confidence", self.confidence())
+            write("fixed_lungs", self.fixed_chest.mask_on(self.fixed.grid))
+            write("moving_lungs", self.moving_chest.mask_on(self.moving.grid))
+            self.write_fields(folder)
         if report:
             with self.clock.stage("report"):
                 (folder / "report.html").write_text(self.report(), "utf-8")
-        seconds = {stage: round(value, 3) for stage, value in self.seconds.items()}
-        write_record(folder / RECORD, self.record() | {"seconds": seconds} | notes)
+        files = [name for name in FILES if (folder / name).exists()]
+        write_record(folder / RECORD, self.record() | {"seconds": self.clock.rounded(), "files": files} | notes)

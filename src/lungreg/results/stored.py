@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -27,20 +28,27 @@ class Source:
     path: str
     grid: Grid
     series_uid: str = ""
+    instance_uids: tuple[str, ...] = ()  # only where the series holds other scans too
 
     @classmethod
     def of(cls, scan: Image) -> Source:
-        path = str(Path(scan.name).resolve()) if Path(scan.name).exists() else scan.name
-        return cls(path, scan.grid, scan.series.uid if isinstance(scan, DicomImage) else "")
+        path = str(Path(scan.name).resolve()) if os.path.exists(scan.name) else scan.name
+        if not isinstance(scan, DicomImage):
+            return cls(path, scan.grid)
+        series = scan.series
+        folder = os.path.commonpath([Path(header.filename).resolve() for header in series.headers])
+        instances = [str(header.SOPInstanceUID) for header in series.headers] if series.is_part else []
+        return cls(folder, scan.grid, series.uid, tuple(instances))
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Source:
         grid = Grid.from_itk(*(record[key] for key in ("size", "spacing", "origin", "direction")))
-        return cls(record["path"], grid, record["series_uid"])
+        return cls(record["path"], grid, record["series_uid"], tuple(record["instance_uids"]))
 
     def record(self) -> dict[str, Any]:
+        dicom = {"series_uid": self.series_uid, "instance_uids": self.instance_uids}
         geometry = dict(zip(("spacing", "origin", "direction"), self.grid.to_itk(), strict=True))
-        return {"path": self.path, "series_uid": self.series_uid, "size": self.grid.shape[::-1], **geometry}
+        return {"path": self.path, "size": self.grid.shape[::-1], **geometry, **dicom}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +69,12 @@ class Fields:
     def write_fields(self, folder: Path) -> None:
         write_field(folder / "field.nii.gz", self.forward)
         write_field(folder / "inverse_field.nii.gz", self.inverse)
+
+    def write_bare(self, folder: Path) -> None:
+        """A new folder with just what `load_result` needs."""
+        folder.mkdir(parents=True)
+        self.write_fields(folder)
+        write_record(folder / RECORD, self.record())
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:

@@ -26,7 +26,7 @@ def shrink(mask: Array, axes: Iterable[int] = (0, 1, 2)) -> Array:
 
 
 def dilate(mask: Array, radius_mm: float, spacing: Array) -> Array:
-    """Dilate by a box and a diamond, whose sum is within 6% of a ball."""
+    """Dilate by a box and a diamond, whose sum is within 11% of a ball."""
     reach = np.round(radius_mm / spacing).astype(int)
     box = np.round(reach / 3).astype(int)
     for axis in np.repeat(range(3), box):
@@ -34,6 +34,19 @@ def dilate(mask: Array, radius_mm: float, spacing: Array) -> Array:
     for step in range((reach - box).max()):
         mask = grow(mask, np.flatnonzero(reach - box > step).tolist())
     return mask
+
+
+def distance(mask: Array, limit_mm: float, spacing: Array) -> Array:
+    """Roughly how far each voxel is from the mask, in mm, up to the limit."""
+    step = spacing.min()
+    count, grown = np.zeros(mask.shape, np.uint8), np.zeros(3)
+    for layer in range(int(limit_mm / step)):
+        count += ~mask
+        axes = np.flatnonzero((grown + 0.5) * spacing <= (layer + 1) * step).tolist()
+        grown[axes] += 1
+        for group in [[axis] for axis in axes] if layer % 3 == 1 else [axes]:  # a box, or else a diamond
+            mask = grow(mask, group)
+    return count * np.float32(step)
 
 
 def erode(mask: Array, radius_mm: float, spacing: Array) -> Array:
@@ -49,7 +62,7 @@ def close(mask: Array, radius_mm: float, spacing: Array) -> Array:
 def components(mask: Array) -> tuple[Array, Array]:
     """Face-connected labels, and each label's voxel count; the background's count is zero."""
     labels, count = cc3d.connected_components(np.ascontiguousarray(mask), connectivity=6, return_N=True)
-    return labels, np.bincount(labels[mask], minlength=count + 1)
+    return labels, np.bincount(labels[mask.astype(bool, copy=False)], minlength=count + 1)
 
 
 def fill_holes(mask: Array) -> Array:

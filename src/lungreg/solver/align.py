@@ -35,17 +35,16 @@ def candidate_alignments(fixed: Chest, moving: Chest) -> list[Array]:
     """
     first, axes = align(fixed, moving), fixed.grid.direction
     scales = scales_of(first, axes)
-    cut = np.any(
-        [[s.start == 0 or s.stop == n for s, n in zip(c.box, c.grid.shape, strict=True)] for c in (fixed, moving)], 0
-    )
-    doubtful = np.abs(np.log(scales)) > np.where(cut, 0.08, [0.4, 0.3, 0.15])
+    # Indexed by scan, axis and end.
+    cut = np.array([[(s.start == 0, s.stop == n) for s, n in zip(c.box, c.grid.shape, strict=True)] for c in (fixed, moving)])
+    doubtful = np.abs(np.log(scales)) > np.where(cut.any((0, 2)), 0.08, [0.4, 0.3, 0.15])
+    centres = [chest.moments[0] for chest in (fixed, moving)]
     candidates = []
-    for axis in np.flatnonzero(doubtful):
-        for end in (np.min, np.max):
-            points = []
-            for chest in (fixed, moving):
-                along = chest.moments[0] @ axes
-                along[axis] = end(chest.corners @ axes[:, axis])
-                points.append(axes @ along)
-            candidates.append(_about(axes, np.where(np.arange(3) == axis, 1, scales), *points))
+    for axis, along in enumerate(axes.T):
+        reaches = [(chest.corners - centre) @ along for chest, centre in zip((fixed, moving), centres, strict=True)]
+        shifts = [end(reaches[1]) - end(reaches[0]) for end in (np.min, np.max)] if doubtful[axis] else []
+        if (cut[0, axis] & ~cut[1, axis]).any() and (cut[1, axis] & ~cut[0, axis]).any():  # at opposite ends
+            shifts += [(-1 if cut[0, axis, 1] else 1) * mm for mm in (30, 60, 90, 120)]
+        kept = np.where(np.arange(3) == axis, 1, scales)
+        candidates += [_about(axes, kept, centres[0], centres[1] + shift * along) for shift in shifts]
     return candidates

@@ -48,13 +48,13 @@ def _sampling(fixed: Texture, moving: Texture, level: Level, scales: Array) -> t
     """
     wanted, own, theirs = level.node_mm / level.samples, fixed.grid.spacing, moving.grid.spacing
 
-    def spacing(voxel: Array, needed: Array | float, least: float) -> Array:
-        return np.where(voxel < least * needed, needed, voxel / np.ceil(voxel / (0.62 * level.node_mm)))
+    def spacing(voxel: Array, needed: Array | float) -> Array:
+        return np.where(voxel < 0.8 * needed, needed, voxel / np.ceil(voxel / (0.62 * level.node_mm)))
 
-    step = spacing(own, wanted, 0.8)
+    step = spacing(own, wanted)
     cell = np.round(level.node_mm / step).astype(int)
     resolution = np.maximum(wanted, np.maximum(own, theirs / scales))
-    return fixed.lattice(step, cell), cell, moving.lattice(spacing(theirs, wanted * scales, 0.7)), resolution
+    return fixed.lattice(step, cell), cell, moving.lattice(spacing(theirs, wanted * scales), cell), resolution
 
 
 def _region(fixed: Texture, grid: Grid) -> Tensor:
@@ -122,20 +122,23 @@ def solve_level(
     ).sum()
 
 
-def solve_best(
-    fixed: Texture,
-    moving: Texture,
-    starts: Sequence[tuple[Array, Deformation | None]],
-    levels: Sequence[Level],
-    anchor: Anchor | None = None,
+def solve_levels(
+    fixed: Texture, moving: Texture, prior: Array, start: Deformation | None, levels: Sequence[Level], anchor: Anchor | None = None
+) -> tuple[Deformation, Tensor]:
+    """`solve_level` for each level in turn."""
+    residual, mismatch = solve_level(fixed, moving, prior, start, levels[0], anchor)
+    return solve_levels(fixed, moving, prior, residual, levels[1:], anchor) if levels[1:] else (residual, mismatch)
+
+
+def best_start(
+    fixed: Texture, moving: Texture, starts: Sequence[tuple[Array, Deformation | None]], levels: Sequence[Level]
 ) -> tuple[Array, Deformation]:
-    """Try each (prior, start) on the first level, and take the best through the others."""
-    trials = [solve_level(fixed, moving, prior, start, levels[0], anchor) for prior, start in starts]
-    best = int(torch.stack([mismatch for _, mismatch in trials]).nan_to_num(torch.inf).argmin())
-    prior, residual = starts[best][0], trials[best][0]
-    for level in levels[1:]:
-        residual, _ = solve_level(fixed, moving, prior, residual, level, anchor)
-    return prior, residual
+    """Of several (prior, start), the one that fits best after these levels. The first wins a near tie."""
+    trials = [solve_levels(fixed, moving, prior, start, levels) for prior, start in starts]
+    mismatches = torch.stack([mismatch for _, mismatch in trials]).nan_to_num(torch.inf)
+    mismatches[0] *= 0.9
+    best = int(mismatches.argmin())
+    return starts[best][0], trials[best][0]
 
 
 def with_prior(residual: Deformation, prior: Array, sign: int = 1) -> Deformation:

@@ -14,7 +14,7 @@ from lungreg.geometry.sampling import resample
 from lungreg.segmentation import Chest
 from lungreg.solver.align import candidate_alignments
 from lungreg.solver.body import join, solve_body
-from lungreg.solver.gauss_newton import Level, solve_best, with_prior
+from lungreg.solver.gauss_newton import Level, best_start, solve_levels, with_prior
 from lungreg.solver.texture import Texture
 
 LEVELS = [
@@ -49,7 +49,8 @@ def solve_lungs(
     starts: list[tuple[Array, Deformation | None]] = [(prior, estimate)]
     starts += [(other, None) for other in candidate_alignments(fixed.chest, moving.chest)]
     levels = LEVELS[LEVELS_SAVED_BY_AN_ESTIMATE:] if estimate is not None and len(starts) == 1 else LEVELS
-    prior, residual = solve_best(fixed.lungs, moving.lungs, starts, levels)
+    prior, residual = best_start(fixed.lungs, moving.lungs, starts, levels[:1])
+    residual, _ = solve_levels(fixed.lungs, moving.lungs, prior, residual, levels[1:])
     return prior, with_prior(residual, prior)
 
 

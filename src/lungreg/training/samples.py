@@ -31,6 +31,12 @@ from lungreg.transforms import PreparePair
 WEIGHT_OUTSIDE_LUNGS = 0.05
 
 
+def padded(volume: Tensor, size: Any) -> Tensor:
+    """(C, D, H, W), with its far borders repeated up to `size`."""
+    short = np.subtract(size, volume.shape[1:]).tolist()
+    return F.pad(volume, [n for lack in short[::-1] for n in (0, lack)], "replicate") if any(short) else volume
+
+
 class _Patches(Dataset[dict[str, Tensor]]):
     """Each epoch draws `length` patches from whole pairs, whose first two channels are the images."""
 
@@ -50,9 +56,7 @@ class _Patches(Dataset[dict[str, Tensor]]):
             rng = np.random.default_rng([self.seed, self.epoch, index])
             spare = np.array(volume.shape[1:]) - self.patch
             z, y, x = (slice(at, at + n) for at, n in zip(rng.integers(0, spare.clip(0) + 1), self.patch, strict=True))
-            volume = volume[:, z, y, x]
-            if spare.min() < 0:
-                volume = F.pad(volume, [n for short in spare[::-1] for n in (0, max(-short, 0))], "replicate")
+            volume = padded(volume[:, z, y, x], self.patch)
             if rng.random() < 0.5:  # left for right
                 volume = volume.flip(3)
                 volume[4:5] *= -1

@@ -12,6 +12,7 @@ import numpy as np
 
 from lungreg.errors import InputError
 from lungreg.io.datasets import Patient, ScanFile, patients_in
+from lungreg.io.manifests import read_manifest
 from lungreg.segmentation import Chest
 
 FOLDS = 5
@@ -45,7 +46,11 @@ class Study:
 
             log.warning("No dataset_dir was given: training briefly on phantoms, only to show that training runs.")
             dataset_dir = str(write_phantom_patients(Path(scratch_dir)))
-        patients = patients_in(Path(str(dataset_dir)))
+        folder = Path(str(dataset_dir))
+        is_manifest = data_root is not None or folder.suffix == ".json"
+        patients = (
+            read_manifest(folder, data_root and str(data_root)).patients() if is_manifest else patients_in(folder)
+        )
         least = 1 if pairing == "simulated" else 2
         short = [f"{patient.name} has {len(patient.scans)}" for patient in patients if len(patient.scans) < least]
         if short:

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from ignite.engine import Events
@@ -22,6 +23,7 @@ from lungreg.errors import InputError
 from lungreg.io.atomic import new_file
 from lungreg.runtime import use_device
 from lungreg.training.bundles import describe, write_bundle
+from lungreg.training.samples import padded
 from lungreg.training.validation import PairEvaluator
 
 CHECKPOINT = "training/checkpoint.pt"
@@ -45,6 +47,12 @@ def claim_output(output_dir: str) -> str:
     if output.exists() and not (output / "training").is_dir() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"{output} holds files that are not from an earlier training run. Name a new output_dir.")
     return str(output / "training")
+
+
+def _stacked(samples: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """A batch. Whole pairs differ in size, and are padded to the largest."""
+    size = np.max([sample["image"].shape[1:] for sample in samples], 0)
+    return {key: torch.stack([padded(sample[key], size) for sample in samples]) for key in samples[0]}
 
 
 class Flows(nn.Module):
@@ -94,7 +102,10 @@ class PairTrainer(SupervisedTrainer):
             device,
             max_epochs,
             DataLoader(
-                dataset, batch_size=batch_size, sampler=DistributedSampler(dataset, shuffle=False) if shared else None
+                dataset,
+                batch_size=batch_size,
+                collate_fn=_stacked,
+                sampler=DistributedSampler(dataset, shuffle=False) if shared else None,
             ),
             nn.parallel.DistributedDataParallel(network, find_unused_parameters=True) if shared else network,
             torch.optim.Adam(network.parameters(), learning_rate, fused=True),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +26,7 @@ from lungreg.training.breathing import Breath, exhale
 from lungreg.training.study import Study, load_chest
 from lungreg.transforms import PreparePair
 
-log = logging.getLogger(__name__)
+SIMULATED_BREATHS = 4
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def validation_cases(study: Study, most: int | None = None) -> list[Callable[[],
     """Each case is read or simulated when it is called. Of too many, `most` are taken evenly."""
     if study.pairing == "simulated":
         scans = [scan for patient in study.validation for scan in patient.scans]
-        cases = [partial(_simulated, scan, number) for number, scan in enumerate(scans)]
+        cases = [partial(_simulated, scan, number) for number, scan in enumerate(SIMULATED_BREATHS * scans)]
     else:
         cases = [partial(_real, *pair) for pair in study.pairs(study.validation, "exhale")]
     return [cases[n] for n in np.linspace(0, len(cases) - 1, min(most or len(cases), len(cases))).astype(int)]

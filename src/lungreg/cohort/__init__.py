@@ -1,0 +1,1 @@
+"""Many pairs: cohorts, and the public benchmarks."""

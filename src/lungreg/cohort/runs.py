@@ -1,0 +1,101 @@
+"""`batch`: a cohort's rows, in this process or on a Dask cluster, and their summary."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from lungreg.cohort.jobs import INDEX, MARKER, SUMMARY, Job, read_rows
+from lungreg.errors import InputError
+from lungreg.io.atomic import new_file
+from lungreg.io.images import PathLike
+from lungreg.io.tables import write_table
+from lungreg.method import Method
+from lungreg.quality.verdict import VERDICTS
+from lungreg.report.page import render
+from lungreg.results.stored import write_record
+
+_FIGURES = ("dice", "surface_mm", "similarity", "folded_cells")
+COLUMNS = ("id", "verdict", "reasons", *_FIGURES, "landmark_mm", "seconds")
+
+
+def _locally(jobs: Sequence[Job]) -> Iterator[tuple[Job, str | None]]:
+    """The next pair is read while this one is solved."""
+    with ThreadPoolExecutor(1) as reader:
+        readings = (reader.submit(job.read) for job in jobs)
+        upcoming = next(readings, None)
+        for job in jobs:
+            reading, upcoming = upcoming, next(readings, None)
+            yield job, job.run(reading)
+
+
+def _on_cluster(jobs: Sequence[Job], scheduler: str) -> Iterator[tuple[Job, str | None]]:
+    """Dask gives a dead worker's rows to another."""
+    if find_spec("distributed") is None:
+        raise InputError('--scheduler needs Dask. In the checkout, run: pip install ".[cluster]"')
+    from distributed import Client, as_completed
+
+    try:
+        client = Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler} ({error}).") from error
+    with client:
+        futures = {client.submit(Job.run, job, pure=False): job for job in jobs}
+        for future in as_completed(futures, loop=client.loop):
+            error = future.exception()
+            yield futures[future], f"{type(error).__name__}: {error}" if error else future.result()
+
+
+def _row(job: Job, error: str | None) -> dict[str, Any]:
+    record = job.record()
+    if error or not record:
+        return {"id": job.id, "verdict": "error", "reasons": error or "No result: do the workers share this folder?"}
+    return {
+        "id": job.id,
+        "verdict": record["verdict"],
+        "reasons": " ".join(record["reasons"]),
+        **{name: record["quality"][name] for name in _FIGURES},
+        "landmark_mm": (record["landmarks"] or {}).get("mean_mm"),
+        "seconds": sum(record["seconds"].values()),
+    }
+
+
+def batch(
+    pairs: PathLike,
+    out: PathLike,
+    *,
+    scheduler: str | None = None,
+    overwrite: bool = False,
+    report: bool = True,
+    hu_offset: float = 0,
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """Register each row that is missing or has changed, or with `overwrite` all. Returns the summary's rows."""
+    out, rows = Path(out).resolve(), read_rows(Path(pairs))
+    if not (out / MARKER).exists() and any((out / name).exists() for name in (SUMMARY, INDEX)) and not overwrite:
+        raise InputError(f"{out} holds a {SUMMARY} or {INDEX} that is not lungreg's. Name another folder.")
+    model = Method.of(**(options | {"device": "cpu"} if scheduler else options)).model
+    if model is not None:
+        options["network"] = model.name if model.name in ("dlung", "cdidn") else str(Path(model.name).resolve())
+    jobs = [Job(name, cells, out / name, options, hu_offset, report, overwrite) for name, cells in rows.items()]
+    with new_file(out / MARKER, overwrite=True) as path:
+        write_record(path, {"pairs": str(Path(pairs).resolve())})
+    missing = [job for job in jobs if not job.is_done()]
+    outcomes = _on_cluster(missing, scheduler) if scheduler else _locally(missing)
+    errors = {job.id: error for job, error in tqdm(outcomes, "pairs", len(missing), disable=None)}
+    for leftover in out.glob(".lungreg-*.partial"):  # of a run or a worker that was killed
+        shutil.rmtree(leftover, ignore_errors=True)
+    summary = sorted(
+        (_row(job, errors.get(job.id)) for job in jobs), key=lambda row: -(*VERDICTS, "error").index(row["verdict"])
+    )
+    with new_file(out / SUMMARY, overwrite=True) as path:
+        write_table(path, COLUMNS, summary)
+    with new_file(out / INDEX, overwrite=True) as path:
+        path.write_text(render("index.html", rows=summary, linked=report), "utf-8")
+    return summary

@@ -1,0 +1,1 @@
+"""Tracking lung lesions from visit to visit. See docs/track.md."""

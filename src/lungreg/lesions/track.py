@@ -1,0 +1,105 @@
+"""`track_lesions`: register consecutive visits, find the lesions, and follow each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lungreg.errors import InputError
+from lungreg.geometry.grid import Array
+from lungreg.io.images import ImageLike
+from lungreg.lesions.candidates import Seed, changed_places, solid_places
+from lungreg.lesions.change import LungView, change_map, density_change, stiffened
+from lungreg.lesions.compare import Interval, Site, follow, is_distinct, is_worth_listing
+from lungreg.lesions.measure import measure
+from lungreg.lesions.tracking import Tracking
+from lungreg.lesions.visits import Visit, read_marks, read_visits
+from lungreg.method import Method
+from lungreg.pipeline import checked
+from lungreg.runtime import Clock
+from lungreg.segmentation import Chest
+
+
+def _interval(visits: Sequence[Visit], chests: Sequence[Chest], method: Method, clock: Clock) -> Interval:
+    """The smaller lungs are the fixed scan, so that swapping the visits changes nothing but the names."""
+    order = 1 if chests[0].lung_ml <= chests[1].lung_ml else -1
+    with clock.stage("register"):
+        fields = method.fields(*chests[::order])
+    with clock.stage("check"):
+        pair = checked([visit.scan for visit in visits][::order], chests[::order], fields, method.options(), clock)
+    onward, back = fields[::order]
+    return Interval(pair, order == 1, stiffened(onward, chests[0]), stiffened(back, chests[1]))
+
+
+def _search(views: Sequence[LungView], gains: Sequence[tuple[int, Tensor]]) -> Iterator[tuple[int, Seed]]:
+    """Each candidate's visit and seed, in an order that does not depend on the order of the visits."""
+    by_size = sorted(range(len(views)), key=lambda visit: views[visit].chest.lung_ml)
+    for visit in by_size:
+        yield from ((visit, seed) for seed in solid_places(views[visit]))
+    for visit, change in sorted(gains, key=lambda gain: by_size.index(gain[0])):
+        yield from ((visit, seed) for seed in changed_places(views[visit], change))
+
+
+def _find(views: Sequence[LungView], intervals: Sequence[Interval], gains: Sequence[tuple[int, Tensor]]) -> list[Site]:
+    chests, sites = [view.chest for view in views], list[Site]()
+
+    def known(visit: int, place: Array) -> bool:
+        return any(np.linalg.norm(site.places[visit] - place) < 1.2 * site.radius + 1 for site in sites)
+
+    for visit, seed in _search(views, gains):
+        scan = chests[visit].scan
+        lesion = None if known(visit, seed.centre) else measure(scan, seed.centre, seed.radius_mm)
+        if lesion and is_distinct(lesion, scan) and not known(visit, lesion.centre):
+            site = follow(chests, intervals, visit, lesion, seed)
+            if is_worth_listing(lesion, site):
+                sites.append(site)
+    return sorted(sites, key=lambda site: -site.radius)
+
+
+def track_lesions(
+    scans: Sequence[ImageLike],
+    *,
+    dates: Sequence[Any] | None = None,
+    lesions: Any = None,
+    lesions_visit: int = 1,
+    masks: Sequence[ImageLike] | None = None,
+    series: Sequence[str | int] | None = None,
+    hu_offset: float = 0,
+    **options: Any,
+) -> Tracking:
+    """What is new, gone, larger or smaller between two or more visits. Nothing is written.
+
+    The options are those of `lungreg track`; see docs/track.md.
+    """
+    clock = Clock()
+    with clock.stage("startup"):
+        method = Method.of(**options)
+    with clock.stage("read"):
+        visits, ordered_by = read_visits(scans, dates, masks, series, hu_offset)
+        if lesions_visit not in range(1, len(visits) + 1):
+            raise InputError(f"--lesions-visit is {lesions_visit}, but the visits are 1 to {len(visits)}.")
+        marked = [visit.given_as for visit in visits].index(lesions_visit - 1)
+        marks = None if lesions is None else read_marks(lesions, visits[marked].scan)
+    with clock.stage("register"), ThreadPoolExecutor(2) as pool:
+        chests = list(pool.map(lambda visit: Chest.of(visit.scan, visit.mask), visits))
+    intervals = [_interval(visits[n : n + 2], chests[n : n + 2], method, clock) for n in range(len(visits) - 1)]
+    if any(interval.registration.verdict == "failed" for interval in intervals):
+        return Tracking(visits, ordered_by, intervals, [], [], clock)
+    with clock.stage("check"):
+        views, maps, gains = [LungView.of(chest) for chest in chests], [], []
+        for n, interval in enumerate(intervals):
+            gains.append((n + 1, density_change(views[n + 1], views[n], interval.back)))
+            raw = interval.registration.inverse if interval.earlier_is_fixed else interval.registration.forward
+            maps.append(change_map(views[n + 1], raw, gains[-1][1]))
+            if marks is None:
+                gains.append((n, density_change(views[n], views[n + 1], interval.onward)))
+        if marks is None:
+            sites = _find(views, intervals, gains)
+        else:
+            scan = chests[marked].scan
+            sites = [follow(chests, intervals, marked, measure(scan, s.centre, s.radius_mm), s) for s in marks]
+    return Tracking(visits, ordered_by, intervals, sites, maps, clock)

@@ -1,0 +1,96 @@
+"""`model_motion`: every phase registered to the reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from lungreg.errors import InputError
+from lungreg.geometry import Deformation
+from lungreg.io.images import PathLike
+from lungreg.io.phases import read_phases
+from lungreg.method import Method
+from lungreg.motion.cycle import smooth_around_cycle
+from lungreg.motion.doses import mean_dose, read_doses
+from lungreg.motion.model import MotionModel
+from lungreg.motion.targets import follow, phase_named, read_target
+from lungreg.pipeline import checked
+from lungreg.runtime import Clock
+from lungreg.segmentation import Chest
+from lungreg.solver.pair import inverse_field
+
+SMOOTHING_VOXELS = 0.3
+
+
+def _register_phases(chests: Sequence[Chest], reference: int, method: Method) -> list[Deformation]:
+    """Outwards from the reference in both directions, each phase starting from its neighbour's field."""
+    count, fixed = len(chests), method.subject(chests[reference])
+    fields: dict[int, Deformation] = {}
+    for step in tqdm(
+        sorted(range(1 - (count + 1) // 2, count // 2 + 1), key=abs)[1:], "phases", disable=None, leave=False
+    ):
+        phase, neighbour = (reference + step) % count, (reference + step - int(np.sign(step))) % count
+        fields[phase] = method.forward(fixed, method.subject(chests[phase]), fields.get(neighbour)).to("cpu")
+    grid = next(iter(fields.values())).grid
+    fields[reference] = Deformation(torch.zeros(3, *grid.shape), grid)
+    return [fields[phase].on(grid) for phase in range(count)]
+
+
+def model_motion(
+    scans: Any,
+    *,
+    reference: str | int | None = None,
+    target: Any = None,
+    structure: str | None = None,
+    target_phase: str | int | None = None,
+    doses: Sequence[PathLike] | None = None,
+    weights: Sequence[float] | None = None,
+    hu_offset: float = 0,
+    **options: Any,
+) -> MotionModel:
+    """A motion model from a 4D-CT's folder, a 4D NIfTI, or a list of scans. Nothing is written.
+
+    The options are those of `lungreg motion`; see docs/motion.md.
+    """
+    if (weights is not None and doses is None) or (target is None and (structure or target_phase is not None)):
+        raise InputError("--weights needs --doses, and --structure and --target-phase need --target.")
+    clock = Clock()
+    with clock.stage("startup"):
+        method = Method.of(**options)
+    with clock.stage("read"):
+        phases, aside = read_phases(scans, hu_offset)
+        chosen = None if reference is None else phase_named(phases, reference)
+        drawing = None if target is None else read_target(target, structure, target_phase, phases)
+        given = None if doses is None else read_doses(doses, weights, phases)
+    with clock.stage("register"):
+        with ThreadPoolExecutor(2) as pool:
+            chests = list(pool.map(Chest.of, [phase.scan for phase in phases]))
+        home = int(np.argmin([chest.lung_ml for chest in chests])) if chosen is None else chosen
+        fixed, times = chests[home], np.array([phase.time for phase in phases])
+        limit_mm = SMOOTHING_VOXELS * float(fixed.scan.grid.spacing.mean())
+        forward = smooth_around_cycle(_register_phases(chests, home, method), times, home, limit_mm)
+        forward = [field.unfolded() for field in forward]
+        inverse = [
+            field if chest is fixed else inverse_field(field, fixed, chest)
+            for field, chest in zip(forward, chests, strict=True)
+        ]
+    with clock.stage("check"):
+        pairs = {
+            phase.name: checked(
+                (phases[home].scan, phase.scan), (fixed, chests[n]), (forward[n], inverse[n]), method.options(), clock
+            )
+            for n, phase in enumerate(phases)
+            if n != home
+        }
+        followed = drawing and follow(drawing, forward, inverse, phases[home].scan.grid)
+        dose = given and mean_dose(given, forward, home, fixed)
+    names = [phase.name for phase in phases]
+    scans = [phase.scan for phase in phases]
+    return MotionModel(
+        names, times, forward, names[home], scans[home], scans, chests, pairs, aside, followed, dose, clock
+    )

@@ -1,0 +1,60 @@
+"""Maps of the breath: amplitude, ventilation and the mid-position CT."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lungreg.geometry import Deformation, Image
+from lungreg.geometry.sampling import blur, resample
+from lungreg.motion.cycle import Cycle
+from lungreg.segmentation import Chest
+from lungreg.segmentation import morphology as morph
+
+VENTILATION_MM = 6.0  # both maps are noise at any finer scale
+PARENCHYMA_HU = -400
+
+
+def amplitude(cycle: Cycle) -> Image:
+    """The greatest distance between any two of a point's positions, in mm."""
+    widest = torch.zeros(cycle.fields[0].grid.shape)
+    for a, b in itertools.combinations(cycle.fields, 2):
+        torch.maximum(widest, (a.vectors - b.vectors).square_().sum(0), out=widest)
+    return Image(widest.sqrt().numpy(), cycle.fields[0].grid)
+
+
+def ventilation(reference: Chest, chests: Sequence[Chest], fields: Sequence[Deformation]) -> tuple[Image, Image]:
+    """From the smallest lungs to the largest: the gain in volume by the Jacobian, and in air by density."""
+    box = morph.box_around(reference.lungs, 3)
+    grid, lungs = reference.grid.crop(box), torch.from_numpy(reference.lungs[box])
+    ends = [pick(zip(chests, fields, strict=True), key=lambda pair: pair[0].lung_ml) for pick in (min, max)]
+    hu = torch.stack([forward.pull(chest.hu, chest.grid, grid) for chest, forward in ends])
+    volumes = torch.stack([resample(forward.jacobian(), forward.grid, grid) for _, forward in ends])
+    # Vessels and the pleura's partial volume are judged on both phases together, so that neither is favoured.
+    weight = torch.from_numpy(morph.shrink(reference.lungs[box])) * (hu.mean(0) < PARENCHYMA_HU) + 1e-4 * lungs
+
+    def smooth(values: Tensor) -> Tensor:
+        return blur(values * weight, grid, VENTILATION_MM) / (blur(weight, grid, VENTILATION_MM) + 1e-12)
+
+    (exhaled, inhaled), (before, after) = smooth(hu).clamp(-990, -10), smooth(volumes).clamp(min=1e-3)
+    by_density = 1000 * (inhaled - exhaled) / (exhaled * (1000 + inhaled))
+    return Image((after / before - 1).numpy(), grid), Image(by_density.numpy(), grid)
+
+
+def mid_position(cycle: Cycle, reference: Chest, scans: Sequence[Image]) -> Image:
+    """The time-weighted mean of all phases, each moved to the mean position, on the reference's grid."""
+    to_reference = cycle.mean().inverse(cycle.fields[0].grid)
+    labels, counts = morph.components(morph.shrink(reference.hu.numpy() > -500) | reference.lungs)
+    body = reference.grid.crop(morph.box_around(labels == counts.argmax(), 5))
+    box = cycle.scan.grid.box(body.corners())
+    grid = cycle.scan.grid.crop(box)
+    total = np.zeros(grid.shape, np.float32)
+    for share, forward, scan in zip(cycle.shares(), cycle.fields, scans, strict=True):
+        total += np.float32(share) * to_reference.then(forward).warp(scan, grid, outside=None).voxels
+    voxels = cycle.scan.voxels.copy()
+    voxels[box] = total.round()
+    return Image(voxels, cycle.scan.grid)

@@ -1,0 +1,32 @@
+"""A bundle's versioned archive for the MONAI model zoo:  python -m lungreg.training.archive BUNDLE OUT_DIR"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import zipfile
+from pathlib import Path
+
+from lungreg.io.atomic import new_file
+from lungreg.networks.model import bundle_folder, load_model
+
+_PARTS = ("LICENSE", "configs/*", "docs/*", "models/*")  # never `training`, whose cache holds patients' images
+
+
+def archive_bundle(bundle: str | Path, out: str | Path) -> Path:
+    """Write `NAME_vVERSION.zip`, which unpacks to the folder `NAME`."""
+    load_model(bundle)
+    root = bundle_folder(bundle)
+    version = json.loads((root / "configs/metadata.json").read_text("utf-8"))["version"]
+    target = Path(out) / f"{root.name}_v{version}.zip"
+    with new_file(target, overwrite=False) as path, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in sorted(file for part in _PARTS for file in root.glob(part) if file.is_file()):
+            archive.write(file, file.relative_to(root.parent))
+    return target
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bundle", help="dlung, cdidn or a bundle's folder")
+    parser.add_argument("out")
+    print(archive_bundle(**vars(parser.parse_args())))

@@ -1,0 +1,21 @@
+"""Imports run one way, in the order that docs/architecture.md gives."""
+
+import ast
+
+from helpers import ROOT
+
+ORDER = [
+    "errors", "geometry", "io", "runtime", "segmentation", "phantom", "transforms", "networks", "solver", "method",
+    "quality", "report", "results", "pipeline", "tour", "training", "motion", "lesions", "cohort", "label", "cli",
+    "__main__",
+]  # fmt: skip
+
+
+def test_no_module_imports_from_a_later_layer():
+    package, backwards = ROOT / "src/lungreg", []
+    for file in set(package.rglob("*.py")) - {package / "__init__.py"}:
+        layer = ORDER.index(file.relative_to(package).parts[0].removesuffix(".py"))
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("lungreg."):
+                backwards += [(file.name, node.module)] * (ORDER.index(node.module.split(".")[1]) > layer)
+    assert not backwards

@@ -1,0 +1,217 @@
+"""The motion model: finding the phases, and what is made of them."""
+
+import json
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pydicom
+import pytest
+from helpers import cli, data, dice, dicom_errors, gaps, points, spine_motion, write_dose, write_series
+from scipy import ndimage
+from test_radiotherapy import plastimatch_masks
+
+import lungreg
+from lungreg.geometry import Grid, Image
+from lungreg.io.images import read_image, write_image
+from lungreg.io.phases import read_phases
+from lungreg.motion.maps import ventilation
+from lungreg.motion.targets import follow, read_target
+from lungreg.phantom import Phantom
+
+DEPTHS = {"00": 0.0, "25": 9.0, "50": 18.0, "75": 10.0}
+DOSE_GRID = Grid.from_itk((56, 40, 50), (5, 5, 5), (-137, -97, -122), np.eye(3))
+
+
+def popi_errors(model, percents=None):
+    start = points(data(f"popi_4dct/points/{model.reference}.csv"))
+    percents = percents or [int(name) for name in model.names if name != model.reference]
+    return [
+        gaps(model.deformation(p).map_points(start), points(data(f"popi_4dct/points/{p:02}.csv"))).mean()
+        for p in percents
+    ]
+
+
+def test_popi_from_one_flat_shuffled_folder(tmp_path):
+    files = sorted(data("popi_4dct/dicom").glob("*/*"))
+    for number, file in zip(np.random.default_rng(0).permutation(len(files)), files, strict=True):
+        shutil.copy(file, tmp_path / str(number))
+    model = lungreg.model_motion(tmp_path)
+    errors = popi_errors(model)
+    assert model.names == [f"{n}0" for n in range(10)] and model.reference in ("60", "70") and model.verdict == "ok"
+    assert np.mean(errors) <= 1.65 and max(errors) <= 1.9
+    assert max(spine_motion(model.scan, field, model.chest.moments[0]) for field in model.fields) < 1
+
+
+def test_a_phase_that_is_left_out_is_predicted():
+    model = lungreg.model_motion(
+        [folder for folder in data("popi_4dct/dicom").iterdir() if folder.name != "40"], region="lungs"
+    )
+    assert popi_errors(model, [40])[0] <= 1.8
+
+
+@pytest.fixture(scope="module")
+def small():
+    return [Phantom(10.0).scan(depth) for depth in (0, 10, 20)]
+
+
+@pytest.mark.parametrize(
+    ("texts", "names"),
+    [
+        (["Gated, 0.0%A", "Gated, 30.0%A", "Gated, 60.0%A"], ["00", "30", "60"]),
+        (["T=0%,PR=95% -> 5%", "T=10%", "TRIGGER_DELAY 50%"], ["00", "10", "50"]),
+        (["20% In", "100% In", "60% Ex"], ["20In", "100In", "60Ex"]),
+    ],
+)
+def test_labelled_series_are_ordered_and_the_rest_set_aside(tmp_path, small, texts, names):
+    for number, (scan, text) in enumerate(zip(small, texts, strict=True)):
+        write_series(tmp_path, scan, SeriesDescription=text, SeriesNumber=9 - number)
+    for text in ("Average 0-90%", "T-MIP", "Free breathing"):
+        write_series(tmp_path, small[0], SeriesDescription=text)
+    write_series(tmp_path, Image(small[0].voxels[:1], small[0].grid), ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    phases, aside = read_phases(tmp_path)
+    assert [phase.name for phase in phases] == names and len(aside) == 4
+    assert all((phase.scan.voxels == scan.voxels).all() for phase, scan in zip(phases, small, strict=True))
+
+
+@pytest.mark.parametrize("form", ["comments", "temporal position", "instance numbers", "4D NIfTI", "files", "folders"])
+def test_other_forms_of_a_4dct(tmp_path, small, form):
+    source = tmp_path
+    for n, scan in enumerate(small):
+        if form == "4D NIfTI":
+            source = tmp_path / "all.nii"
+            nib.save(nib.Nifti1Image(np.stack([s.voxels.T for s in small], -1), scan.grid.to_ras()), source)
+        elif form == "files":
+            write_image(tmp_path / f"phase{8 + n}.nrrd", scan)
+        elif form == "folders":
+            write_series(tmp_path / f"breath {8 + n}", scan)
+        else:
+            tags = {
+                "comments": {"ImageComments": f"{30 * n}%"},
+                "temporal position": {"TemporalPositionIdentifier": n + 1},
+            }
+            numbered = lambda header, at, n=n: setattr(header, "InstanceNumber", 3 * at + n)  # noqa: E731
+            edit = [numbered] if form == "instance numbers" else []
+            write_series(tmp_path, scan, *edit, SeriesInstanceUID="1.2.6", **tags.get(form, {}))
+    phases, _ = read_phases(source)
+    assert all((phase.scan.voxels == scan.voxels).all() for phase, scan in zip(phases, small, strict=True))
+
+
+@pytest.fixture(scope="module")
+def sliding():
+    phantom = Phantom(2.0, tumours=True)
+    scans = [phantom.scan(depth) for depth in DEPTHS.values()]
+    return phantom, lungreg.model_motion(scans), read_phases(scans)[0]
+
+
+@pytest.mark.parametrize("name", ["free", "pleural", "diaphragmatic"])
+@pytest.mark.parametrize("drawn_on", [0, 2])
+def test_the_itv_holds_the_target_and_little_more(sliding, name, drawn_on):
+    phantom, model, phases = sliding
+    truth = [phantom.tumour(name, depth) for depth in DEPTHS.values()]
+    inverse = [
+        model.pairs[n].inverse if n in model.pairs else field
+        for n, field in zip(model.names, model.fields, strict=True)
+    ]
+    target = follow(
+        read_target(truth[drawn_on], None, phases[drawn_on].name, phases), model.fields, inverse, phantom.grid
+    )
+    itv = target.itv(phantom.grid).voxels
+    assert min(itv[mask.voxels > 0].mean() for mask in truth) >= 0.98
+    assert itv.sum() <= 1.2 * np.any([mask.voxels for mask in truth], 0).sum()
+
+
+def test_ventilation_follows_the_truth(sliding):
+    phantom, model, _ = sliding
+    lungs = ndimage.binary_erosion(phantom.lungs(18).voxels)
+    truth = phantom.motion(18).jacobian().numpy()[lungs] - 1
+    for found in ventilation(model.chest, model.chests, model.fields):
+        values = found.on(phantom.grid).voxels[lungs]
+        assert np.corrcoef(values, truth)[0, 1] > 0.9 and values.mean() == pytest.approx(truth.mean(), rel=0.25)
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory, phantom):
+    """A DICOM 4D-CT, a dose that rises towards the head for each phase, and their model's folder."""
+    folder = tmp_path_factory.mktemp("4d")
+    for name, depth in DEPTHS.items():
+        write_series(folder / "ct", phantom.scan(depth), SeriesDescription=f"Gated, {int(name)}.0%")
+        write_dose(folder / f"dose{name}.dcm", Image(50 + 0.3 * DOSE_GRID.points()[2].numpy(), DOSE_GRID))
+    write_image(folder / "gtv.nii.gz", phantom.tumour("free", 0))
+    target = ["--target", folder / "gtv.nii.gz", "--target-phase", "0"]
+    doses = ["--doses", *sorted(folder.glob("dose*")), "--weights", 4, 1, 2, 1]
+    assert cli("motion", folder / "ct", "--out", folder / "model", *target, *doses) == 0
+    return folder
+
+
+def test_the_saved_model_is_periodic_and_predicts_between_phases(exported, phantom):
+    record, model = json.loads((exported / "model/motion.json").read_text()), lungreg.load_motion(exported / "model")
+    assert record["reference"] == "50" and {path.name for path in (exported / "model/phases").iterdir()} == {
+        "00",
+        "25",
+        "75",
+    }
+    assert [p["lung_ml"] for p in record["phases"]] == pytest.approx(
+        [phantom.lungs(d).voxels.sum() * 0.027 for d in DEPTHS.values()], rel=0.03
+    )
+    start, end = phantom.landmarks(18, 2.6)
+    assert gaps(model.deformation(12.5).map_points(start), end).mean() < 1
+    assert (model.deformation(112.5).vectors - model.deformation(-87.5).vectors).abs().max() < 1e-4
+    lungs, truth = phantom.lungs(2.6).voxels, phantom.scan(2.6).voxels
+    assert (
+        np.abs(model.image(12.5).voxels - truth)[lungs].mean() < 0.5 * np.abs(model.scan.voxels - truth)[lungs].mean()
+    )
+    assert gaps(lungreg.apply(exported / "model/phases/00", start, to="moving"), phantom.landmarks(18, 0)[1]).mean() < 1
+
+
+def test_maps_and_trajectory(exported, phantom):
+    out, (start, end) = exported / "model", phantom.landmarks(18, 0)
+    at = tuple(phantom.grid.world_to_index(start).round().astype(int).T)
+    assert np.abs(read_image(out / "amplitude.nii.gz").voxels[at] - gaps(start, end)).mean() < 0.8
+    middle = lungreg.read_scan(out / "mid_position_dicom")
+    assert (middle.voxels == read_image(out / "mid_position.nii.gz").voxels).all() and middle.grid.matches(phantom.grid)
+    misfit = [np.abs(middle.voxels - phantom.scan(depth).voxels).mean() for depth in (5, 9.25, 13)]
+    assert np.argmin(misfit) == 1 and not dicom_errors(out / "mid_position_dicom/0001.dcm")
+    centres = [
+        phantom.grid.index_to_world(np.argwhere(phantom.tumour("free", d).voxels).mean(0)) for d in DEPTHS.values()
+    ]
+    assert gaps(np.loadtxt(out / "trajectory.csv", delimiter=",", skiprows=1, usecols=(2, 3, 4)), centres).max() < 1
+
+
+def test_the_itv_as_an_rtstruct_is_the_mask_and_can_be_a_target(exported, tmp_path, scan):
+    itv = read_image(exported / "model/itv.nii.gz")
+    assert dice(plastimatch_masks(exported / "model/itv.dcm", scan, tmp_path)["ITV"].voxels, itv.voxels) > 0.99
+    assert not dicom_errors(exported / "model/itv.dcm")
+    drawing = read_target(exported / "model/itv.dcm", None, None, read_phases(exported / "ct")[0])
+    assert drawing.phase == 2 and dice(drawing.share(itv.grid.points()).numpy() > 0.5, itv.voxels) > 0.99
+
+
+def test_a_gradient_dose_matches_its_formula(exported, phantom):
+    dose = pydicom.dcmread(exported / "model/dose.dcm")
+    start, *ends = phantom.landmarks(18, *DEPTHS.values())
+    expected = 50 + 0.3 * np.average([end[:, 2] for end in ends], 0, [4, 1, 2, 1])
+    found = ndimage.map_coordinates(dose.pixel_array * dose.DoseGridScaling, DOSE_GRID.world_to_index(start).T, order=1)
+    assert np.abs(found / expected - 1).mean() < 0.01 < np.abs((50 + 0.3 * start[:, 2]) / expected - 1).mean()
+    assert "direct dose mapping" in dose.DoseComment and not dicom_errors(exported / "model/dose.dcm")
+    assert read_image(exported / "model/dose_outside.nii.gz").voxels[0].any()
+
+
+def test_equal_doses_without_motion_return_that_dose(tmp_path):
+    still, dose = (
+        Phantom(6.0).scan(0),
+        Image(np.random.default_rng(0).integers(0, 60, DOSE_GRID.shape) * 1.0, DOSE_GRID),
+    )
+    for n in range(10):
+        write_series(tmp_path / "ct", still, SeriesDescription=f"{n}0%")
+    model = lungreg.model_motion(tmp_path / "ct", doses=[write_dose(tmp_path / "d.dcm", dose)] * 10)
+    assert np.abs(model.dose.dose.voxels - dose.voxels).max() < 0.3 and not model.dose.outside.voxels.any()
+
+
+@pytest.mark.parametrize(
+    ("tags", "cause"),
+    [({"DoseUnits": "RELATIVE"}, "units"), ({"plan": "1.9"}, "plans"), ({"DoseSummationType": "BEAM"}, "whole plan")],
+)
+def test_doses_that_do_not_belong_together_are_refused(exported, tmp_path, tags, cause):
+    odd = write_dose(tmp_path / "odd.dcm", Image(np.ones(DOSE_GRID.shape), DOSE_GRID), **tags)
+    with pytest.raises(lungreg.InputError, match=cause):
+        lungreg.model_motion(exported / "ct", doses=[*sorted(exported.glob("dose*"))[:3], odd])

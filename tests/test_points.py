@@ -1,0 +1,85 @@
+"""Points files as people and programs save them."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from helpers import OBLIQUE
+
+from lungreg import InputError
+from lungreg.io.points import read_points, write_points
+
+LPS = np.array([[1.5, -2.25, 30], [-4, 5.5, -6]])
+
+
+def markups(system, sign):
+    placed = [{"label": "a", "position": (point * [sign, sign, 1]).tolist()} for point in LPS]
+    unplaced = {"label": "later", "position": [0, 0, 0], "positionStatus": "undefined"}
+    return json.dumps(
+        {"markups": [{"type": "Fiducial", "coordinateSystem": system, "controlPoints": [*placed, unplaced]}]}
+    )
+
+
+FORMS = {
+    "plain.csv": "x,y,z\n1.5,-2.25,30\n-4,5.5,-6\n",
+    "excel.csv": "\ufeffsep=;\r\nLandmarks;;;\r\n\r\nName;Z (mm); Y (mm) ;X (mm);\r\n"
+    "a;30;-2,25;1,5;\r\n;;;;\r\nb;-6;5,5;\u22124;\r\n",
+    "quoted.csv": '"x","y","z"\n"1,5","-2,25","3e1"\n"-4","+5.5","-6"',
+    "tabs.tsv": "x\ty\tz\n1.5\t-2.25\t30\n-4\t5.5\t-6\n",
+    "slicer_table.csv": "label,r,a,s,defined\na,-1.5,2.25,30,1\nb,4,-5.5,-6,1\n",
+    "elastix.txt": "point\n2\n1.5 -2.25 30\n-4 5.5 -6\n",
+    "bare.pts": "1.5\t-2.25\t30\n-4\t5.5\t-6\n",
+    "outputpoints.txt": "".join(
+        f"Point\t0\t; InputPoint = [ 0 0 0 ]\t; OutputPoint = [ {x} {y} {z} ]\n" for x, y, z in LPS
+    ),
+    "old.fcsv": "# CoordinateSystem = 0\n# columns = id,x,y,z,label\n1,-1.5,2.25,30,a\n2,4,-5.5,-6,b\n",
+    "new.fcsv": "# CoordinateSystem = LPS\n# columns = id,x,y,z,label\n1,1.5,-2.25,30,a,2,0\n2,-4,5.5,-6,b,2,0\n",
+    "lps.mrk.json": markups("LPS", 1),
+    "ras.mrk.json": markups("RAS", -1),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_points_and_can_be_written(tmp_path, name):
+    (tmp_path / name).write_bytes(FORMS[name].encode())
+    found = read_points(tmp_path / name)
+    assert found.lps == pytest.approx(LPS)
+    for suffix in (".csv", ".fcsv", ".mrk.json"):
+        write_points(tmp_path / f"again{suffix}", found)
+        again = read_points(tmp_path / f"again{suffix}")
+        assert again.lps == pytest.approx(LPS) and again.labels() == found.labels()
+
+
+def test_elastix_indices_count_from_zero_along_x_first(tmp_path):
+    (tmp_path / "a.txt").write_text("index\n1\n7 5 3\n")
+    assert read_points(tmp_path / "a.txt", OBLIQUE).lps[0] == pytest.approx(OBLIQUE.index_to_world([3, 5, 7]))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x,y,z\n1,2,three\n", 'line 2, column z.*"three"'),
+        ("x,y,z\n1,2,nan\n", "line 2"),
+        ("x,y,z\n1,2\n", "line 2"),
+        ("x,y,z\n1,5,2,5,3,5\n", "6 cells under 3"),
+        ("x,y,z,x\n1,2,3,4\n", "twice"),
+        ("x (cm),y (cm),z (cm)\n1,2,3\n", "millimetres"),
+        ("x,y,z\n", "no points"),
+        ("10 20 30\n", "voxel indices or millimetres"),
+        ("point\n3\n1 2 3\n", "number of points"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(tmp_path, text, cause):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_points(tmp_path / "a.csv")
+
+
+def test_other_columns_stay_and_stay_text(tmp_path):
+    (tmp_path / "a.csv").write_text('note,x,y,z,code\n"=1+1",1,2,-3,007\n', "utf-8")
+    write_points(tmp_path / "b.csv", read_points(tmp_path / "a.csv"))
+    assert list(csv.reader((tmp_path / "b.csv").read_text().splitlines())) == [
+        ["note", *"xyz", "code"],
+        ["'=1+1", "1.0", "2.0", "-3.0", "007"],
+    ]
