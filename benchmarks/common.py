@@ -41,3 +41,40 @@ def scored(field, points, inverse=None, masks=None):
     """`score.py`'s figures."""
     extra = [*(["--inverse", inverse] if inverse else []), *(["--masks", *masks] if masks else [])]
     return json.loads(tool("score.py", field, "--points", *points, *extra))
+
+
+def pair_files(folder):
+    """A pair's (scans, masks, points), each fixed and then moving."""
+    return [
+        [folder / f"{side}{ending}" for side in ("fixed", "moving")]
+        for ending in (".nii.gz", "_mask.nii.gz", "_points.csv")
+    ]
+
+
+def popi_pair():
+    """Phases 60 and 10 in that same layout, with lungreg's masks, since the peers read no DICOM."""
+    import lungreg
+    from lungreg.io.images import write_image
+
+    folder = SCRATCH / "popi_60_10"
+    folder.mkdir(parents=True, exist_ok=True)
+    for phase, (scan, mask, points) in zip(("60", "10"), zip(*pair_files(folder), strict=True), strict=True):
+        if not points.exists():
+            write_image(scan, lungreg.read_scan(DATA / "popi_4dct/dicom" / phase))
+            lungreg.segment(scan, mask, overwrite=True)
+            points.write_text((DATA / f"popi_4dct/points/{phase}.csv").read_text())
+    return folder
+
+
+def run_peer(name, folder, field):
+    """The seconds of the peer's registration call. PEER_PYTHON names an environment that has the peer."""
+    scans, masks, _ = pair_files(folder)
+    python = os.environ.get("PEER_PYTHON", sys.executable)
+    return json.loads(tool("run_peer.py", name, *scans, *masks, field, python=python))["seconds"]
+
+
+def row(*cells):
+    """One line of a Markdown table."""
+    print(
+        "| " + " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )

@@ -55,7 +55,7 @@ def server(tmp_path_factory):
         process.wait(30)
 
 
-def ask(server, task, image, **params):
+def ask(server, task, image, /, **params):
     return requests.post(
         f"{server}/infer/{task}", params={"image": image}, data={"params": json.dumps(params)}, timeout=120
     )

@@ -15,6 +15,7 @@ from lungreg.networks.cdidn import EncoderDecoder, dilate, receptive_field
 from lungreg.networks.layers import integrator
 from lungreg.networks.weights import load_weights
 from lungreg.training.losses import CdidnLoss, DlungLoss, local_correlation
+from lungreg.training.trainer import Flows
 
 
 def with_random_heads(network):
@@ -116,8 +117,7 @@ def test_mixed_precision_gradients_are_near_the_true_ones(size):
     network, pair, gradients = with_random_heads(CDIDN(grades_for(size))), torch.rand(1, 2, size, size, size), []
     for mixed in (False, True, True):
         network.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16, mixed):
-            flow = network.flows(pair, 1)[-1]
+        flow = Flows(network, 1, mixed)(pair)[-1]
         flow.square().mean().backward()
         gradients.append(torch.cat([p.grad.flatten() for p in network.parameters() if p.grad is not None]))
     assert flow.dtype == torch.float32 and all((g - gradients[0]).norm() < 0.3 * gradients[0].norm() for g in gradients)

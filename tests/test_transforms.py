@@ -89,7 +89,7 @@ def test_vessels_are_brightened_and_lung_is_not(loaded):
 def test_a_prepared_pair_holds_both_lungs_whole(phantom, scan):
     fixed, moving = Chest.of(phantom.scan(25)), Chest.of(scan)
     pair, grid = transforms.PreparePair(transforms.CdidnIntensities(), (4, 3, 3))(fixed, moving, align(fixed, moving))
-    assert not any(n % 16 for n in grid.shape) and pair.sum() == pair[:, 1:-1, 1:-1, 1:-1].sum()
+    assert not any(n % 16 for n in grid.shape) and (pair > 0).sum() == (pair[:, 1:-1, 1:-1, 1:-1] > 0).sum()
     assert (pair[1] > 0).sum() * grid.voxel_ml == pytest.approx(fixed.lung_ml, rel=0.05)
 
 

@@ -48,8 +48,8 @@ def _on_cluster(jobs: Sequence[Job], scheduler: str) -> Iterator[tuple[Job, str 
     with client:
         futures = {client.submit(Job.run, job, pure=False): job for job in jobs}
         for future in as_completed(futures, loop=client.loop):
-            error = future.exception()
-            yield futures[future], f"{type(error).__name__}: {error}" if error else future.result()
+            fault = future.exception()
+            yield futures[future], f"{type(fault).__name__}: {fault}" if fault else future.result()
 
 
 def _row(job: Job, error: str | None) -> dict[str, Any]:

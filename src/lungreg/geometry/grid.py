@@ -145,11 +145,11 @@ class Grid:
     def matches(self, other: Grid, tolerance_mm: float = 0.01) -> bool:
         return self.shape == other.shape and np.allclose(self.corners(), other.corners(), rtol=0, atol=tolerance_mm)
 
-    def standard_axes(self) -> tuple[list[int], list[int]]:
+    def standard_axes(self) -> tuple[list[int], tuple[int, ...]]:
         """The order of axes, then those to flip, that come nearest to (superior, posterior, left)."""
         cosines = self.direction[::-1]
         order = max(itertools.permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
-        return list(order), [axis for axis in range(3) if cosines[axis, order[axis]] < 0]
+        return list(order), tuple(axis for axis in range(3) if cosines[axis, order[axis]] < 0)
 
     def reordered(self, order: Sequence[int], flips: Sequence[int]) -> Grid:
         shape = np.array(self.shape)[list(order)]

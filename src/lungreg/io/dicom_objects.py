@@ -14,6 +14,7 @@ from pydicom.dataset import FileMetaDataset
 
 from lungreg import __version__
 from lungreg.geometry import Grid, Image
+from lungreg.geometry.grid import Array
 from lungreg.io.dicom_series import Series, read_header
 
 _ALWAYS_COPIED = [
@@ -25,7 +26,8 @@ _LATIN, _UNICODE = "ISO_IR 100", "ISO_IR 192"
 
 def item(**values: Any) -> Dataset:
     dataset = Dataset()
-    dataset.update(values)
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 
@@ -76,21 +78,22 @@ def placement(grid: Grid) -> dict[str, Any]:
     }
 
 
-def pixel_tags(pixels: np.ndarray[Any, Any], grid: Grid) -> dict[str, Any]:
+def pixel_tags(pixels: Array, grid: Grid) -> Dataset:
     bits = 8 * pixels.itemsize
-    return placement(grid) | {
-        "PixelSpacing": decimals(grid.spacing[1:]),
-        "SliceThickness": decimals(grid.spacing[0])[0],
-        "Rows": grid.shape[1],
-        "Columns": grid.shape[2],
-        "SamplesPerPixel": 1,
-        "PhotometricInterpretation": "MONOCHROME2",
-        "BitsAllocated": bits,
-        "BitsStored": bits,
-        "HighBit": bits - 1,
-        "PixelRepresentation": int(pixels.dtype.kind == "i"),
-        "PixelData": pixels.tobytes(),
-    }
+    return item(
+        **placement(grid),
+        PixelSpacing=decimals(grid.spacing[1:]),
+        SliceThickness=decimals(grid.spacing[0])[0],
+        Rows=grid.shape[1],
+        Columns=grid.shape[2],
+        SamplesPerPixel=1,
+        PhotometricInterpretation="MONOCHROME2",
+        BitsAllocated=bits,
+        BitsStored=bits,
+        HighBit=bits - 1,
+        PixelRepresentation=int(pixels.dtype.kind == "i"),
+        PixelData=pixels.tobytes(),
+    )
 
 
 def write_dicom(path: Path, dataset: Dataset) -> None:
@@ -107,11 +110,11 @@ def write_ct_series(folder: Path, image: Image, like: Series, description: str) 
     folder.mkdir()
     dataset, header = new_object(like, uid.CTImageStorage, "CT", description), like.headers[0]
     del dataset.OperatorsName
-    dataset.update({
-        "ImageType": ["DERIVED", "SECONDARY", "AXIAL"], "RescaleIntercept": 0, "RescaleSlope": 1,
-        "KVP": header.get("KVP"), "PatientPosition": header.get("PatientPosition", ""),
-        "AcquisitionNumber": None, "BodyPartExamined": "CHEST",
-    })  # fmt: skip
+    dataset.update(item(
+        ImageType=["DERIVED", "SECONDARY", "AXIAL"], RescaleIntercept=0, RescaleSlope=1,
+        KVP=header.get("KVP"), PatientPosition=header.get("PatientPosition", ""),
+        AcquisitionNumber=None, BodyPartExamined="CHEST",
+    ))  # fmt: skip
     for number, pixels in enumerate(image.voxels):
         dataset.update(pixel_tags(pixels.round().astype("<i2"), image.grid.window([number, 0, 0], image.grid.shape)))
         dataset.SOPInstanceUID, dataset.InstanceNumber = uid.generate_uid(), number + 1

@@ -31,11 +31,11 @@ def deformable_registration(forward: Deformation, fixed: Series, moving: Series)
         return item(SeriesInstanceUID=series.uid, ReferencedInstanceSequence=references(series.headers))
 
     dataset = new_object(fixed, uid.DeformableSpatialRegistrationStorage, "REG", "lungreg deformable registration")
-    dataset.update({
-        "ContentDate": dataset.InstanceCreationDate, "ContentTime": dataset.InstanceCreationTime,
-        "ContentLabel": "LUNGREG", "ContentDescription": "Fixed to moving", "ContentCreatorName": "",
-        "DeviceSerialNumber": "0", "BodyPartExamined": "CHEST",
-    })  # fmt: skip
+    dataset.update(item(
+        ContentDate=dataset.InstanceCreationDate, ContentTime=dataset.InstanceCreationTime,
+        ContentLabel="LUNGREG", ContentDescription="Fixed to moving", ContentCreatorName="",
+        DeviceSerialNumber="0", BodyPartExamined="CHEST",
+    ))  # fmt: skip
     dataset.DeformableRegistrationSequence = [
         registered(fixed, "125021", "Frame of Reference Identity"),
         registered(moving, "125024", "Image Content-based Alignment"),

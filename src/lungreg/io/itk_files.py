@@ -26,7 +26,7 @@ _STDERR = threading.Lock()
 def _name(path: Path) -> str:
     """SimpleITK aborts the process on a name that is not Unicode."""
     if str(path).encode(errors="replace").decode() != str(path):
-        raise InputError(f"The name {ascii(str(path))} is not valid Unicode. Rename it.")
+        raise InputError(f"The name {str(path)!a} is not valid Unicode. Rename it.")
     return str(path)
 
 

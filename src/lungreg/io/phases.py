@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ def _split(series: Series) -> list[Series]:
         places[tuple(np.round(np.array(header.get("ImagePositionPatient", []), float), 2))].append(header)
     if len(places) == len(series.headers):
         return [series]
-    keys: list[Callable[[Any], Any]] = [label_of, *(lambda h, tag=tag: h.get(tag) for tag in _PHASE_TAGS)]  # type: ignore[misc]
+    keys: list[Callable[[Any], Any]] = [label_of, *(methodcaller("get", tag) for tag in _PHASE_TAGS)]
     for key in keys:
         values = [{key(header) for header in here} for here in places.values()]
         if all(

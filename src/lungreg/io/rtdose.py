@@ -10,7 +10,7 @@ from pydicom import Dataset, uid
 from lungreg.errors import InputError
 from lungreg.geometry import Image
 from lungreg.io.dicom import pixels_of
-from lungreg.io.dicom_objects import decimals, new_object, pixel_tags
+from lungreg.io.dicom_objects import decimals, item, new_object, pixel_tags
 from lungreg.io.dicom_series import Series
 from lungreg.io.restack import restack
 
@@ -43,7 +43,7 @@ def dose_object(dose: Image, like: Dataset, series: Series, comment: str) -> Dat
     step = float(f"{max(float(np.abs(dose.voxels).max()), 1e-6) / 2e9:.6e}")
     pixels = (dose.voxels.astype(np.float64) / step).round().astype("<i4" if dose.voxels.min() < 0 else "<u4")
     dataset = new_object(series, uid.RTDoseStorage, "RTDOSE", comment, like)
-    dataset.update({keyword: copy.deepcopy(like.get(keyword)) for keyword in _KEPT if keyword in like})
+    dataset.update(item(**{keyword: copy.deepcopy(like.get(keyword)) for keyword in _KEPT if keyword in like}))
     dataset.update(pixel_tags(pixels, dose.grid))
     dataset.NumberOfFrames, dataset.FrameIncrementPointer = len(pixels), _GRID_FRAME_OFFSET_VECTOR
     dataset.GridFrameOffsetVector = decimals(np.arange(len(pixels)) * dose.grid.spacing[0])

@@ -93,11 +93,11 @@ def structure_set(structures: Sequence[Structure], series: Series, label: str, *
                 result.ContourImageSequence[0].ReferencedFrameNumber = nearest.frame + 1
         return result
 
-    dataset.update({
-        "StructureSetLabel": label[:16], "ApprovalStatus": "UNAPPROVED", "StructureSetROISequence": [],
-        "StructureSetDate": dataset.InstanceCreationDate, "StructureSetTime": dataset.InstanceCreationTime,
-        "ROIContourSequence": [], "RTROIObservationsSequence": [],
-    })  # fmt: skip
+    dataset.update(item(
+        StructureSetLabel=label[:16], ApprovalStatus="UNAPPROVED", StructureSetROISequence=[],
+        StructureSetDate=dataset.InstanceCreationDate, StructureSetTime=dataset.InstanceCreationTime,
+        ROIContourSequence=[], RTROIObservationsSequence=[],
+    ))  # fmt: skip
     images = item(SeriesInstanceUID=series.uid, ContourImageSequence=references(series.headers))
     study = item(
         ReferencedSOPClassUID=_STUDY_COMPONENT,

@@ -129,7 +129,7 @@ class PropagateLabel(_PairTask):
         result = lungreg.register(request["image"], self.path_of(study), **self.options(request))
         if result.verdict == "failed":
             raise RegistrationFailed(result)
-        figures = {"moving": study, "verdict": result.verdict, "reasons": result.reasons}
+        figures: dict[str, Any] = {"moving": study, "verdict": result.verdict, "reasons": result.reasons}
         figures |= {"quality": asdict(result.quality), "seconds": result.clock.rounded()}
         if label is not None:
             carried = lungreg.apply(result, label, to="fixed", labels=True)

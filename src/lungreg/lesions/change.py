@@ -65,7 +65,9 @@ def _smooth_part(values: Tensor, weight: Tensor, grid: Grid) -> Tensor:
 def stiffened(field: Deformation, chest: Chest) -> Deformation:
     """Smoothed within the lungs that it starts from; the chest wall, which they slide along, has no say."""
     weight = resample(torch.from_numpy(morph.grow(chest.carried)), chest.grid, field.grid) + 1e-4
-    return Deformation(blur(field.vectors * weight, field.grid, STIFF_MM) / blur(weight, field.grid, STIFF_MM), field.grid)
+    return Deformation(
+        blur(field.vectors * weight, field.grid, STIFF_MM) / blur(weight, field.grid, STIFF_MM), field.grid
+    )
 
 
 def density_change(here: LungView, there: LungView, field: Deformation) -> Tensor:

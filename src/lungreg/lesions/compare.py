@@ -109,7 +109,9 @@ def _change(scans: Sequence[Image], places: Sequence[Array], pair: Sequence[Lesi
     radius = largest.diameter_mm / 2
     if earlier is None or later is None:
         order = 1 if later else -1
-        borne_out = _stands_out(scans[::order], places[::order], largest, 0.55 if largest.contrast_hu < FAINT_HU else 0.4)
+        borne_out = _stands_out(
+            scans[::order], places[::order], largest, 0.55 if largest.contrast_hu < FAINT_HU else 0.4
+        )
         return ("new" if later else "resolved") if borne_out else "unassessed"
     expected = (volumes[1] - volumes[0]) / (4 / 3 * np.pi * (radius + 0.5) ** 3) * largest.contrast_hu
     borne_out = _excess(scans, places, radius + 0.5) * np.sign(expected) > max(0.5 * abs(expected), 0.4 * MIN_CHANGE_HU)

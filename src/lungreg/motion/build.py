@@ -87,8 +87,8 @@ def model_motion(
             for n, phase in enumerate(phases)
             if n != home
         }
-        followed = drawing and follow(drawing, forward, inverse, phases[home].scan.grid)
-        dose = given and mean_dose(given, forward, home, fixed)
+        followed = follow(drawing, forward, inverse, phases[home].scan.grid) if drawing else None
+        dose = mean_dose(given, forward, home, fixed) if given else None
     names = [phase.name for phase in phases]
     scans = [phase.scan for phase in phases]
     return MotionModel(

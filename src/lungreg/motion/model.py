@@ -98,7 +98,7 @@ class MotionModel(Cycle):
         usable = self.verdict != "failed"
         target = self.target if usable else None
         with new_folder(Path(folder), overwrite, RECORD, FILES) as scratch:
-            record = {"reference": self.reference, "verdict": self.verdict, "reasons": self.reasons}
+            record: dict[str, Any] = {"reference": self.reference, "verdict": self.verdict, "reasons": self.reasons}
             record |= {"notes": self.notes(), "set_aside": self.set_aside, "phases": self.phases()}
             with self.clock.stage("write"), image_writer(scratch) as write:
                 self._write_model(scratch, write)

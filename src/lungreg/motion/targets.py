@@ -123,7 +123,9 @@ def read_target(source: Any, structure: str | None, phase: str | int | None, pha
     scan = phases[named].scan
     if point_files.is_points(source):
         points = point_files.read_points(source, scan.grid)
-        drawing = Drawing(named, points.lps, points.labels())
+        labels = points.labels()
+        unique = len(set(labels)) == len(labels)
+        drawing = Drawing(named, points.lps, labels if unique else [f"{n} {text}" for n, text in enumerate(labels, 1)])
     else:
         drawing = _from_mask(read_mask(source), named)
     point_files.Points(drawing.points, "the target").check_inside(scan.grid, f"phase {phases[named].name}")

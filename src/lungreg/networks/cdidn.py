@@ -137,9 +137,9 @@ class CDIDN(nn.Module):
             outputs, inputs = layer.weight.shape[:2]
             same = torch.arange(outputs)[:, None] % inputs == torch.arange(inputs)
             layer.weight.mul_(0.2).add_(same[..., None, None, None] * (smooth if layer.stride[0] > 1 else keep))
-        for layer in self.levels.modules():
-            if isinstance(layer, nn.ConvTranspose3d):
-                layer.weight.mul_(0.2).add_(torch.eye(*layer.weight.shape[:2])[..., None, None, None])
+        for module in self.levels.modules():
+            if isinstance(module, nn.ConvTranspose3d):
+                module.weight.mul_(0.2).add_(torch.eye(*module.weight.shape[:2])[..., None, None, None])
 
     def flows(self, pair: Tensor, finest: int = 0) -> list[Tensor]:
         """Equation 7: the aggregate flow of each level, from the top down to `finest`."""

@@ -16,7 +16,7 @@ class Warp(blocks.Warp):
     def __init__(self) -> None:
         super().__init__(mode="bilinear", padding_mode="border")
 
-    def forward(self, image: Tensor, ddf: Tensor) -> Tensor:  # type: ignore[override]
+    def forward(self, image: Tensor, ddf: Tensor) -> Tensor:
         if torch.jit.is_scripting():
             size = ddf.shape[2:]
             index = torch.meshgrid([torch.arange(n, device=ddf.device) for n in size], indexing="ij")

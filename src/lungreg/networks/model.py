@@ -16,6 +16,7 @@ from lungreg.geometry import Deformation
 from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import apply_matrix
 from lungreg.io.datasets import shipped
+from lungreg.io.images import PathLike
 from lungreg.networks.weights import load_weights
 from lungreg.segmentation import Chest
 from lungreg.transforms import PreparePair
@@ -24,8 +25,8 @@ SHIPPED = ("dlung", "cdidn")
 CONFIG, WEIGHTS = "configs/inference.json", "models/model.pt"
 
 
-def bundle_folder(name: str | Path) -> Path:
-    return shipped("bundles") / name if name in SHIPPED else Path(name).resolve()
+def bundle_folder(name: PathLike) -> Path:
+    return shipped("bundles") / str(name) if name in SHIPPED else Path(name).resolve()
 
 
 def running_bundle() -> str:
@@ -60,7 +61,7 @@ def _load(root: Path, name: str, stamps: tuple[int, ...]) -> Model:
     return Model(load_weights(network, root / WEIGHTS), prepare, name)
 
 
-def load_model(name: str | Path) -> Model:
+def load_model(name: PathLike) -> Model:
     """A shipped network by name, or a bundle's folder. It is loaded once, until its files change."""
     root = bundle_folder(name)
     files = [root / CONFIG, root / WEIGHTS]

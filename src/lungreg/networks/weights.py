@@ -27,13 +27,11 @@ def _from_keras(path: Path, network: Dlung) -> dict[str, Tensor]:
     with h5py.File(path, "r") as file:
         layers = file.get("model_weights", file)
         numbered = sorted((name for name in layers if re.fullmatch(r"conv3d_\d+", name)), key=lambda n: int(n[7:]))
-        state = {}
+        state: dict[str, Tensor] = {}
         for ours, theirs in zip(_DLUNG_LAYERS, [*numbered, "flow", "log_sigma"], strict=True):
             kernel, bias = (torch.from_numpy(np.array(layers[theirs][n])) for n in layers[theirs].attrs["weight_names"])
             state |= {f"{ours}.weight": kernel.permute(4, 3, 0, 1, 2), f"{ours}.bias": bias}
-    # The first layer absorbs our shift and gain, so that the network computes what VoxelMorph does.
-    state["encoder.0.0.bias"] += network.centre * state["encoder.0.0.weight"].sum((1, 2, 3, 4))
-    state["encoder.0.0.weight"] /= network.gain
+    network.centre, network.gain = 0.0, 1.0  # VoxelMorph takes its input as it is
     return state
 
 

@@ -74,7 +74,12 @@ def measure(fixed: Chest, moving: Chest, forward: Deformation, inverse: Deformat
     apart = (lungs - warped_lungs).abs_().mul_(seen)
     # Noise lowers the correlation everywhere, so it is judged against what this pair reaches where it matches.
     attainable = max(float(np.percentile(correlation[inside].numpy()[::7], 80)), LEAST_ATTAINABLE)
-    confidence = (correlation / attainable).clamp_(0.1, 1) * torch.sigmoid(12 * lead + 1) * seen * torch.from_numpy(morph.grow(fixed.carried[box]))
+    confidence = (
+        (correlation / attainable).clamp_(0.1, 1)
+        * torch.sigmoid(12 * lead + 1)
+        * seen
+        * torch.from_numpy(morph.grow(fixed.carried[box]))
+    )
 
     # Near the pleura there are few vessels, but there the surfaces must meet.
     sparse, voxel_mm = grid.covering(grid.corners(), 6.0), float(grid.spacing.mean())

@@ -39,7 +39,7 @@ RULES = [
     ),
     Rule(
         "doubtful_share", "Lung of low confidence", "{:.0%}", 0.15, 0.6,
-        "The field is doubtful in {} of the lung; the confidence map shows where.",
+        "The field is doubtful in {} of the lung.",
     ),
     Rule("dice", "Lung Dice", "{:.3f}", 0.9, 0.8, "The lungs overlap poorly (Dice {}).", "0.8 to 0.9"),
     Rule("surface_mm", "Mean surface distance", "{:.1f} mm", 2, 5, "The lungs' surfaces lie {} apart.", "2 to 3 mm"),

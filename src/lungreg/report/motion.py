@@ -23,7 +23,7 @@ def _surface(chest: Chest, field: Deformation, plane: Plane) -> dict[str, Any]:
     grid = view_around(chest.grid, chest.corners)
     solid = plane.upright(blur(chest.fraction, chest.grid, 3.0, grid))
     hit, depth = (solid > 0.5).any(0), (1 - solid.cummax(0).values).sum(0)
-    light = (1 + sum(slope**2 for slope in torch.gradient(depth))).rsqrt()
+    light = (1 + torch.stack(torch.gradient(depth)).square().sum(0)).rsqrt()
     shade = torch.where(hit, 0.3 + 0.6 * light, 1)
     stride, first = round(ARROW_MM / grid.spacing[0]), (solid > 0.5).int().argmax(0)
     along = plane.upright(torch.einsum("ka,k...->a...", solid.new_tensor(grid.direction), field.on(grid).vectors))

@@ -44,8 +44,8 @@ class Chest:
         share, mask_grid = binned(mask.voxels.view(np.uint8), mask.grid, COARSE_MM, (0, 1))
         padded = torch.nn.functional.pad(share, (1,) * 6)
         fraction = resample(padded, mask_grid.window([-1] * 3, padded.shape), grid)
-        lungs = fraction > 0.5
-        if lungs.sum() * grid.voxel_ml < MIN_LUNG_ML or (hu[lungs] < -200).float().mean() < 0.2:
+        inside = fraction > 0.5
+        if inside.sum() * grid.voxel_ml < MIN_LUNG_ML or (hu[inside] < -200).float().mean() < 0.2:
             raise InputError(f"{mask.name} covers almost no lung in {scan.name}. Is it that scan's lung mask?")
         return cls(scan, grid, hu, fraction)
 

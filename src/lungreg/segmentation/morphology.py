@@ -72,7 +72,7 @@ def fill_holes(mask: Array) -> Array:
 
 def box_around(mask: Array, margin: Array | float = 0) -> tuple[slice, ...]:
     """The slices that hold every true voxel, and `margin` voxels more where there is room."""
-    plane = mask.any(0)
+    plane = np.asarray(mask.any(0))
     used = [np.flatnonzero(profile) for profile in (mask.any((1, 2)), plane.any(1), plane.any(0))]
     pads = np.broadcast_to(np.ceil(margin), 3)
     return tuple(

@@ -36,7 +36,9 @@ def candidate_alignments(fixed: Chest, moving: Chest) -> list[Array]:
     first, axes = align(fixed, moving), fixed.grid.direction
     scales = scales_of(first, axes)
     # Indexed by scan, axis and end.
-    cut = np.array([[(s.start == 0, s.stop == n) for s, n in zip(c.box, c.grid.shape, strict=True)] for c in (fixed, moving)])
+    cut = np.array(
+        [[(s.start == 0, s.stop == n) for s, n in zip(c.box, c.grid.shape, strict=True)] for c in (fixed, moving)]
+    )
     doubtful = np.abs(np.log(scales)) > np.where(cut.any((0, 2)), 0.08, [0.4, 0.3, 0.15])
     centres = [chest.moments[0] for chest in (fixed, moving)]
     candidates = []

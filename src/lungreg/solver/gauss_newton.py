@@ -70,7 +70,7 @@ def _region(fixed: Texture, grid: Grid) -> Tensor:
 
 def _depth_within(scan: Grid, points: Tensor) -> Tensor:
     """How many millimetres inside the scan the points (3, N) lie."""
-    half = points.new_tensor((scan.shape * scan.spacing)[::-1] / 2)[:, None]
+    half = points.new_tensor((scan.spacing * scan.shape)[::-1] / 2)[:, None]
     return ((1 - apply_matrix(scan.world_to_unit(), points).abs()) * half).amin(0)
 
 
@@ -123,7 +123,12 @@ def solve_level(
 
 
 def solve_levels(
-    fixed: Texture, moving: Texture, prior: Array, start: Deformation | None, levels: Sequence[Level], anchor: Anchor | None = None
+    fixed: Texture,
+    moving: Texture,
+    prior: Array,
+    start: Deformation | None,
+    levels: Sequence[Level],
+    anchor: Anchor | None = None,
 ) -> tuple[Deformation, Tensor]:
     """`solve_level` for each level in turn."""
     residual, mismatch = solve_level(fixed, moving, prior, start, levels[0], anchor)

@@ -56,9 +56,8 @@ def solve_lungs(
 
 def field_grid(fixed: Chest, lungs: Deformation) -> Grid:
     """A grid over the whole fixed scan: the solver's own lattice, where the field came from there."""
-    corners = np.vstack(
-        [fixed.scan.grid.corners(), lungs.grid.index_to_world([[0, 0, 0], np.subtract(lungs.grid.shape, 1)])]
-    )
+    ends = lungs.grid.index_to_world(np.outer([0, 1], np.subtract(lungs.grid.shape, 1)))
+    corners = np.vstack([fixed.scan.grid.corners(), ends])
     return lungs.grid.covering(corners, None if np.allclose(lungs.grid.spacing, FIELD_MM, rtol=0.3) else FIELD_MM)
 
 

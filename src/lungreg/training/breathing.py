@@ -108,7 +108,8 @@ def _motion(chest: Chest, grid: Grid, breath: Breath, rng: np.random.Generator) 
 
     # Diaphragm: each dome has its own stroke and its own crest, and the pull fades towards the apex.
     left = torch.sigmoid((x - middle[2]) / 15)
-    stroke = breath.diaphragm_mm * torch.lerp(*start.new_tensor(rng.uniform(0.6, 1.15, 2)), left)
+    domes = start.new_tensor(rng.uniform(0.6, 1.15, 2))
+    stroke = breath.diaphragm_mm * torch.lerp(domes[0], domes[1], left)
     crest = (y - middle[1] - rng.uniform(0.1, 0.5) * size[1]) / size[1]
     stroke = stroke * (0.35 + 0.65 * torch.exp(-((crest / rng.uniform(0.4, 0.9)) ** 2)))
     height = ((high[0] - z) / (rng.uniform(0.75, 0.95) * size[0] - 0.7 * breath.diaphragm_mm)).clamp(0, 1)
@@ -118,7 +119,7 @@ def _motion(chest: Chest, grid: Grid, breath: Breath, rng: np.random.Generator) 
     cage = _cage(chest)
     slid = [z - drop, y, x]
     for axis in (1, 2):
-        present = cage.any(3 - axis)
+        present = np.asarray(cage.any(3 - axis))
         present[chest.box[0].stop - 4 :] = present[chest.box[0].stop - 4]
         ends = np.stack([present.argmax(1), present.shape[1] - present[:, ::-1].argmax(1)]) * spacing[axis]
         column = Grid((len(present), 1, 1), np.diag([*spacing, 1]))
@@ -133,8 +134,8 @@ def _motion(chest: Chest, grid: Grid, breath: Breath, rng: np.random.Generator) 
     slip = breath.fissure_mm / 2 * torch.tanh(across / 4)
     lungs[0] += slip * np.sin(tilt)
     lungs[1] += slip * np.cos(tilt)
-    for wavelength_mm, share in ((130, 1.0), (60, 0.5), (30, 0.15)):
-        lungs += share * breath.ripple_mm * smooth_noise(grid, 3, wavelength_mm, rng)
+    for wavelength_mm, size_mm in ((130, 1.0), (60, 0.5), (30, 0.15)):
+        lungs += size_mm * breath.ripple_mm * smooth_noise(grid, 3, wavelength_mm, rng)
     axes = chest.grid.direction
     return Deformation(apply_matrix(axes, lungs - start), grid), Deformation(apply_matrix(axes, body - start), grid)
 

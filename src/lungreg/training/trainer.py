@@ -64,7 +64,9 @@ class Flows(nn.Module):
         self.finest, self.mixed_precision = finest, mixed_precision
 
     def forward(self, pair: Tensor) -> list[Tensor]:
-        with torch.autocast(pair.device.type, torch.bfloat16, self.mixed_precision):
+        # oneDNN's bfloat16 gradients are wrong on the 2 x 2 x 2 volumes that a smaller input shrinks to.
+        safe = pair.is_cuda or min(pair.shape[2:]) >= 64
+        with torch.autocast(pair.device.type, torch.bfloat16, self.mixed_precision and safe):
             return list(self.network.flows(pair, self.finest))
 
 

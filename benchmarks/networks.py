@@ -1,0 +1,159 @@
+"""The networks' figures:  networks.py accuracy|phases|overfit|steps|speed...
+
+`overfit` trains throwaway networks on a `breathe.py` pair; nothing of them is kept.
+"""
+
+import copy
+import resource
+import sys
+import time
+from dataclasses import replace
+
+import monai
+import numpy as np
+import torch
+from common import DATA, ROOT, breathed, load_points, pair_files, popi_pair, row
+from skimage.filters import frangi
+
+import lungreg
+from lungreg.networks.model import Model, load_model
+from lungreg.segmentation import Chest
+from lungreg.solver.align import align
+from lungreg.training.trainer import Flows
+from lungreg.transforms.frangi import frangi_three_planes
+
+NAMES = ("dlung", "cdidn")
+
+
+def zeroed(model):
+    network = copy.deepcopy(model.network)
+    network.register_forward_hook(lambda module, inputs, flow: 0 * flow)
+    return replace(model, network=network)
+
+
+def registered(folder, **options):
+    scans, _, points = pair_files(folder)
+    return lungreg.register(*scans, fixed_points=points[0], moving_points=points[1], **options)
+
+
+def accuracy():
+    pairs = [DATA / "followup_pair", popi_pair(), breathed(DATA / "full_size/scan.nii.gz", 0.27, 90)]
+    row("method", "followup_pair", "popi_4dct", "full_size, breathe.py")
+    methods = {"solver alone": {}}
+    for name in NAMES:
+        methods[f"{name}, output zeroed"] = {"network": zeroed(load_model(name)), "refine": False}
+        methods |= {f"{name} --norefine": {"network": name, "refine": False}, f"{name}, refined": {"network": name}}
+    for title, options in methods.items():
+        results = [registered(folder, **options) for folder in pairs]
+        cells = [
+            f"{r.landmarks['mean_mm']:.2f} mm, Dice {r.quality.dice:.3f}, {r.quality.folded_cells} folds, {r.verdict}"
+            for r in results
+        ]
+        row(title, *cells)
+
+
+def _errors(model, percents):
+    start = load_points(DATA / f"popi_4dct/points/{model.reference}.csv")
+    ends = [load_points(DATA / f"popi_4dct/points/{percent:02}.csv") for percent in percents]
+    return [
+        np.linalg.norm(model.deformation(p).map_points(start) - end, axis=1).mean()
+        for p, end in zip(percents, ends, strict=True)
+    ]
+
+
+def phases():
+    """The motion model of `popi_4dct`: error and Dice by phase, and each phase predicted without its scan."""
+    folders = sorted((DATA / "popi_4dct/dicom").iterdir())
+    networks = {"default": "none", "dlung --norefine": "dlung", "output zeroed": zeroed(load_model("dlung"))}
+    for title, network in networks.items():
+        model = lungreg.model_motion(folders, network=network, refine=network == "none")
+        errors = _errors(model, [int(name) for name in model.pairs])
+        row(f"{title}, mm", *errors, float(np.mean(errors)))
+        row(f"{title}, Dice", *(f"{pair.quality.dice:.3f}" for pair in model.pairs.values()), model.verdict)
+    errors = [
+        _errors(
+            lungreg.model_motion([f for f in folders if f.name != name], reference=model.reference, region="lungs"),
+            [int(name)],
+        )[0]
+        for name in model.pairs
+    ]
+    row("left out, mm", *errors, float(np.mean(errors)))
+
+
+def from_config(name, *overlays, **overrides):
+    parser = monai.bundle.ConfigParser()
+    parser.read_config([ROOT / f"bundles/{name}/configs/train.json", *(ROOT / f"configs/{o}.json" for o in overlays)])
+    parser.update(overrides)
+    return [parser.get_parsed_content(key) for key in ("network_def", "preprocessing", "loss")]
+
+
+def step(flows, loss, pair, optimizer):
+    optimizer.zero_grad()
+    value = loss(flows(pair), pair)
+    value.backward()
+    optimizer.step()
+    return value.item()
+
+
+def overfit():
+    folder = breathed(DATA / "chests/QIN-LSC-0088.nii.gz", 0.3)
+    fixed, moving = (Chest.of(lungreg.read_scan(path)) for path in pair_files(folder)[0])
+    for name, rate, steps in (("dlung", 2e-3, 400), ("cdidn", 1e-3, 150)):
+        torch.manual_seed(0)
+        network, prepare, loss = from_config(name, **{"preprocessing#spacing": [4, 4, 4]})
+        pair, flows = prepare(fixed, moving, align(fixed, moving))[0][None], Flows(network)
+        optimizer = torch.optim.Adam(network.parameters(), rate)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(
+            optimizer, rate, total_steps=steps, pct_start=0.15, cycle_momentum=False
+        )
+        for _ in range(steps):
+            step(flows, loss, pair, optimizer)
+            schedule.step()
+        model = Model(network, prepare)
+        before, after = (
+            registered(folder, network=m, refine=False).landmarks["mean_mm"] for m in (zeroed(model), model)
+        )
+        row(name, f"{steps} steps", before, after, f"{1 - after / before:.0%} removed")
+
+
+def steps():
+    """One training step, after one to warm up at the default patch; the peak is the process's so far."""
+    for paper in (False, True):
+        for name in NAMES:
+            network, prepare, loss = from_config(name, *[f"{name}_paper"] * paper)
+            pair, flows = torch.rand(1, 2, *(prepare.size if paper else (64, 64, 64))), Flows(network)
+            for _ in range(2 - paper):
+                start = time.perf_counter()
+                step(flows, loss, pair, torch.optim.Adam(network.parameters()))
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+            row(name, tuple(pair.shape[2:]), f"{time.perf_counter() - start:.2f} s", f"{peak:.1f} GB")
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+@torch.no_grad()
+def speed():
+    pair, ours, theirs = (
+        torch.rand(1, 2, 160, 192, 224),
+        load_model("dlung").network.eval(),
+        monai.networks.nets.VoxelMorph().eval(),
+    )
+    times = seconds(lambda: ours(pair)), seconds(lambda: theirs(*pair.chunk(2, 1)))
+    row("Dlung, MONAI's VoxelMorph", *times, f"{times[1] / times[0]:.0f}x")
+    volume = lungreg.read_scan(DATA / "thin_slices/scan.nii.gz").voxels[100:196, :224, :288].astype(np.float32)
+    slices = [one for axis in range(3) for one in np.moveaxis(volume, axis, 0)]
+    times = (
+        seconds(lambda: frangi_three_planes(torch.from_numpy(volume), (1, 2), 60)),
+        seconds(lambda: [frangi(one, (1, 2), gamma=60, black_ridges=False) for one in slices]),
+    )
+    row("Frangi, scikit-image's", *times, f"{times[1] / times[0]:.0f}x")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (accuracy, phases, overfit, steps, speed)}
+    for name in sys.argv[1:]:
+        parts[name]()

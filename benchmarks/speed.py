@@ -1,0 +1,210 @@
+"""Time and peak memory of every command and interface:  speed.py [PART...]
+
+Parts: peer, stages, commands, interfaces, together, motion, huge, cohort. Run nothing else meanwhile.
+LABEL_PYTHON names an environment with the extra `label`.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import urllib.parse
+import urllib.request
+
+import numpy as np
+import torch
+from common import DATA, ROOT, SCRATCH, breathed, pair_files, row, run_peer
+
+import lungreg
+from lungreg.geometry import Deformation, Image
+from lungreg.io.images import write_image
+from lungreg.phantom import Phantom
+from lungreg.segmentation import Chest
+from lungreg.training.breathing import Breath, exhale
+
+FULL, OUT = DATA / "full_size/scan.nii.gz", SCRATCH / "speed"
+LUNGREG = [sys.executable, "-m", "lungreg"]
+# A process of its own measures its child, whose peak would otherwise start from this one's memory.
+MEASURE = (
+    "import resource, subprocess, sys, time; start = time.perf_counter();"
+    "assert subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL) in (0, 3);"
+    "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)"
+)
+
+
+def inputs():
+    thin = breathed(DATA / "thin_slices/scan.nii.gz", 0.1)
+    return {"small": DATA / "followup_pair", "full size": breathed(FULL, 0.27, 90), "thin slices": thin}
+
+
+def timed(*command):
+    """Wall seconds and peak GB."""
+    printed = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, command)], text=True)
+    return tuple(map(float, printed.split()))
+
+
+def both(*command):
+    return "{:.1f} s, {:.1f} GB".format(*timed(*command))
+
+
+def register(scans, *options, out=OUT / "pair"):
+    wall, peak = timed(*LUNGREG, "register", *scans, "--out", out, "--overwrite", *options)
+    return json.loads((out / "result.json").read_text())["seconds"] | {"wall": wall, "GB": peak}
+
+
+def peer():
+    """`seconds.register` in fresh processes, the median of three, beside elastix's registration call."""
+    row("input", "elastix-quick", "--region lungs", "default", "whole process", "dlung --norefine", "cdidn --norefine")
+    for name, folder in list(inputs().items())[:2]:
+        theirs, scans = run_peer("elastix-quick", folder, OUT / "elastix.nii"), pair_files(folder)[0]
+        lungs, thorax = ([register(scans, "--region", region) for _ in range(3)] for region in ("lungs", "thorax"))
+        times = [
+            np.median([run[key] for run in runs])
+            for runs, key in ((lungs, "register"), (thorax, "register"), (thorax, "wall"))
+        ]
+        times += [register(scans, "--network", network, "--norefine")["register"] for network in ("dlung", "cdidn")]
+        row(name, f"{theirs:.1f} s", *(f"{ours:.2f} s ({theirs / ours:.1f}x)" for ours in times))
+
+
+def stages():
+    for number, (name, folder) in enumerate(inputs().items()):
+        seconds = register(pair_files(folder)[0]) | {"report MB": (OUT / "pair/report.html").stat().st_size / 1e6}
+        if not number:
+            row("input", *seconds)
+        row(name, *seconds.values())
+
+
+def commands():
+    row("input", "segment", "apply", "export", "track", "--help")
+    for name, folder in inputs().items():
+        scans = pair_files(folder)[0]
+        register(scans, "--noreport")
+        jobs = [
+            ["segment", scans[0], "--out", OUT / "a.nii.gz"],
+            ["apply", OUT / "pair", scans[1], "--to", "fixed", "--out", OUT / "a.nii.gz"],
+            ["export", OUT / "pair", "--format", "dense", "--out", OUT / "a.nii.gz"],
+            ["track", *scans, "--out", OUT / "track"],
+        ]
+        row(name, *(both(*LUNGREG, *job, "--overwrite") for job in jobs), f"{timed(*LUNGREG, '--help')[0]:.2f} s")
+
+
+def _label_requests(studies, names):
+    """Seconds for a second request for each pair; the first would serve as well, as the server starts warm."""
+    command = [
+        os.environ.get("LABEL_PYTHON", sys.executable),
+        "-m",
+        "lungreg",
+        "label",
+        "--studies",
+        studies,
+        "--port",
+        "8765",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            next(line for line in server.stdout if "is serving" in line)
+            for name in [names[0], *names]:
+                form, start = (
+                    urllib.parse.urlencode({"params": json.dumps({"moving": f"{name}m"})}),
+                    time.perf_counter(),
+                )
+                urllib.request.urlopen(
+                    f"http://127.0.0.1:8765/infer/propagate_label?image={name}f", form.encode(), 120
+                ).read()
+                yield time.perf_counter() - start
+        finally:
+            server.terminate()
+
+
+def interfaces():
+    studies = OUT / "studies"
+    (studies / "labels/final").mkdir(parents=True, exist_ok=True)
+    for number, folder in enumerate(inputs().values()):
+        for source, target in (("fixed", "{}f"), ("moving", "{}m"), ("moving_mask", "labels/final/{}m")):
+            shutil.copyfile(folder / f"{source}.nii.gz", studies / f"{target.format(number)}.nii.gz")
+    requests = list(_label_requests(studies, range(3)))[1:]
+    row("input", "Python, in memory", "Dlung bundle", "CDIDN bundle", "MONAI Label request")
+    for (name, folder), request in zip(inputs().items(), requests, strict=True):
+        scans = [lungreg.read_scan(path) for path in pair_files(folder)[0]]
+        python = min(sum(lungreg.register(*scans).seconds.values()) for _ in range(2))
+        run = [
+            sys.executable,
+            "-m",
+            "monai.bundle",
+            "run",
+            "--dataset_dir",
+            folder,
+            "--output_dir",
+            OUT / "bundle",
+            "--overwrite",
+            True,
+        ]
+        bundles = [
+            both(*run, "--config_file", ROOT / f"bundles/{b}/configs/inference.json") for b in ("dlung", "cdidn")
+        ]
+        row(name, f"{python:.1f} s", *bundles, f"{request:.1f} s")
+
+
+def together():
+    from concurrent.futures import ThreadPoolExecutor
+
+    for name, folder in list(inputs().items())[:2]:
+        scans = pair_files(folder)[0]
+        alone = register(scans)
+        with ThreadPoolExecutor(2) as pool:
+            runs = list(pool.map(lambda n, scans=scans: register(scans, out=OUT / f"at_once{n}"), range(2)))
+        row(name, *(f"{key}: {max(run[key] for run in runs) / alone[key]:.1f}x alone" for key in ("register", "wall")))
+
+
+def motion():
+    folder = SCRATCH / "ten_phases"
+    if not (folder / "90.nii.gz").exists():
+        folder.mkdir(exist_ok=True)
+        chest = Chest.of(lungreg.read_scan(FULL))
+        deepest = exhale(chest, Breath(diaphragm_mm=20), np.random.default_rng(0)).lung_motion
+        for phase in range(10):
+            field = Deformation(deepest.vectors * float(np.sin(np.pi * phase / 10)) ** 2, deepest.grid)
+            scan = field.warp(chest.scan, chest.scan.grid, outside=None)
+            noise = (20 * torch.randn(scan.grid.shape)).short().numpy()
+            write_image(folder / f"{phase}0.nii.gz", Image(scan.voxels + noise, scan.grid))
+    one = register([folder / "50.nii.gz", folder / "00.nii.gz"])
+    wall, peak = timed(*LUNGREG, "motion", folder, "--out", OUT / "motion", "--overwrite")
+    row("ten phases", f"{wall:.1f} s, {peak:.1f} GB", f"{wall / one['wall']:.1f}x one pair's {one['wall']:.1f} s")
+    print(json.loads((OUT / "motion/motion.json").read_text())["seconds"], one)
+
+
+def huge():
+    """The full-size pair in 0.2 mm slices."""
+    folder, scans = inputs()["full size"], [SCRATCH / f"huge_{side}.nii.gz" for side in ("fixed", "moving")]
+    for source, target in zip(pair_files(folder)[0], scans, strict=True):
+        if not target.exists():
+            scan = lungreg.read_scan(source)
+            grid = scan.grid.window([-0.45, 0, 0], [1400, 512, 512], [0.1, 1, 1])
+            write_image(target, Image(scan.voxels[:140].repeat(10, 0), grid))
+    usual, large = register(pair_files(folder)[0]), register(scans)
+    row(
+        "512 x 512 x 1400",
+        f"{large['wall']:.1f} s, {large['GB']:.1f} GB",
+        f"{large['wall'] / usual['wall']:.1f}x full size",
+    )
+    print(large)
+
+
+def cohort():
+    Phantom(4.0).write(OUT / "cohort", {"a": 15, "b": 0})
+    for count in (10, 100):
+        (OUT / "cohort/pairs.csv").write_text(
+            "id,fixed,moving\n" + "".join(f"{n},a.nii.gz,b.nii.gz\n" for n in range(count))
+        )
+        wall, peak = timed(*LUNGREG, "batch", OUT / "cohort/pairs.csv", "--out", OUT / "cohort/out", "--overwrite")
+        row(f"batch of {count}", f"{wall:.0f} s, {peak:.2f} GB")
+
+
+if __name__ == "__main__":
+    OUT.mkdir(parents=True, exist_ok=True)
+    parts = [peer, stages, commands, interfaces, together, motion, huge, cohort]
+    for part in parts:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            part()
