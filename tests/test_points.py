@@ -65,6 +65,8 @@ def test_elastix_indices_count_from_zero_along_x_first(tmp_path):
         ("x,y,z\n1,5,2,5,3,5\n", "6 cells under 3"),
         ("x,y,z,x\n1,2,3,4\n", "twice"),
         ("x (cm),y (cm),z (cm)\n1,2,3\n", "millimetres"),
+        ('x,y,z\n1.5,2,"-1,253"\n', "may group thousands"),
+        ("name,x,y,z\na,1,2,3\nTotal,1,2,3\n", 'line 3, is a "Total" row'),
         ("x,y,z\n", "no points"),
         ("10 20 30\n", "voxel indices or millimetres"),
         ("point\n3\n1 2 3\n", "number of points"),

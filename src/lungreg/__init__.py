@@ -15,6 +15,8 @@ IMPORTED_AT = time.perf_counter()
 
 # By default torch's idle threads spin for milliseconds, which is ten times slower when cores are shared.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+# Huge pages, since touching fresh small ones costs more than the arithmetic on them.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Importing torch takes a second, so each name is imported when it is first used.
 _HOMES = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +14,8 @@ from lungreg.errors import InputError
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0 done, 2 bad input or usage, 3 a registration failed its own checks."""
     options = vars(build_parser().parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show must not end the run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(getattr(commands, options.pop("command"))(**options) or 0)
     except (InputError, OSError, MemoryError) as error:

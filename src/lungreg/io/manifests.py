@@ -15,7 +15,7 @@ from lungreg.errors import InputError
 from lungreg.io.datasets import Patient, Raw, ScanFile, shipped
 from lungreg.io.dicom_series import read_header
 from lungreg.io.phases import label_of
-from lungreg.io.tables import read_text
+from lungreg.io.tables import parse_number, read_text
 
 _KEYS = {
     "name", "source", "terms", "notes", "published", "cases", "id", "scans", "pairs", "image", "mask", "points",
@@ -82,6 +82,10 @@ def _phases_in(folder: Path) -> dict[str, ScanFile]:
     return {label: ScanFile(path) for label, (_, path) in sorted(fullest.items())}
 
 
+def _number(entry: dict[str, Any], key: str) -> float | None:
+    return None if entry.get(key) is None else parse_number(str(entry[key]), f"The manifest's {key}")
+
+
 def _case(entry: dict[str, Any], tree: _Tree) -> Case:
     name, scans = str(entry["id"]), {}
     if unknown := set(entry) - _KEYS:
@@ -92,12 +96,12 @@ def _case(entry: dict[str, Any], tree: _Tree) -> Case:
         scans = _phases_in(folder)
     for scan in [] if "phases_in" in entry else entry["scans"]:
         image, mask, points = (tree.find(entry.get(key), id=name, scan=scan) for key in ("image", "mask", "points"))
-        raw = Raw(tuple(entry["size"]), tuple(entry["spacing"])) if "size" in entry else None
+        raw = Raw(tuple(map(int, entry["size"])), tuple(map(float, entry["spacing"]))) if "size" in entry else None
         first_index = {"lps": None, "index0": 0, "index1": 1}[entry.get("points_format", "lps")]
         if image:
-            scans[scan] = ScanFile(image, points, mask, raw, entry.get("hu_offset", 0), first_index)
+            scans[scan] = ScanFile(image, points, mask, raw, _number(entry, "hu_offset") or 0, first_index)
     pairs = entry.get("pairs") and [(a, b) for a, b in entry["pairs"] if a in scans and b in scans]
-    return Case(name, scans, pairs, entry.get("initial_mm"))
+    return Case(name, scans, pairs, _number(entry, "initial_mm"))
 
 
 def read_manifest(source: str | os.PathLike[str], root: str | os.PathLike[str] | None) -> Manifest:

@@ -39,7 +39,9 @@ class Points:
 
     def labels(self) -> list[str]:
         rows = [{column_key(key): value for key, value in row.items()} for row in self.rows] or [{}] * len(self.lps)
-        return [str(row.get("label") or row.get("name") or row.get("id") or n + 1) for n, row in enumerate(rows)]
+        return [
+            str(row.get("label") or row.get("name") or row.get("id") or n + 1).strip() for n, row in enumerate(rows)
+        ]
 
     def check_inside(self, grid: Grid, scan: str) -> None:
         outside = np.flatnonzero(~grid.contains(self.lps))
@@ -107,7 +109,9 @@ def _from_bare_numbers(path: Path, text: str, grid: Grid | None, first_index: in
     ]
     if any(len(row) != 3 for row in cells) or (lines and not re.search(r"\d", lines[0])):
         raise InputError(f"{path} has no header line with the columns x, y and z, in millimetres. Add one.")
-    values = np.array([[parse_number(cell, f"{path}, point {n + 1}") for cell in row] for n, row in enumerate(cells)])
+    values = np.array(
+        [[parse_number(cell, f"{path}, point {n + 1}", ";" in text) for cell in row] for n, row in enumerate(cells)]
+    )
     if (kind == "index" or first_index is not None) and grid is not None and values.size:
         return Points(grid.index_to_world(values[:, ::-1] - (first_index or 0)), str(path))
     if kind != "point" and values.size and values.min() >= 0 and (values == values.round()).all():

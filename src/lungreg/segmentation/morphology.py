@@ -15,8 +15,13 @@ def grow(mask: Array, axes: Iterable[int] = (0, 1, 2)) -> Array:
     grown = mask.copy()
     for axis in axes:
         source, target = mask.swapaxes(0, axis), grown.swapaxes(0, axis)
+        if axis == 2:  # rows are short, so shift the whole array, and mend the two ends of each row
+            ends = target[[0, -1]] | source[[min(1, len(source) - 1), -min(2, len(source))]]
+            source, target = mask.ravel(), grown.ravel()
         target[1:] |= source[:-1]
         target[:-1] |= source[1:]
+        if axis == 2:
+            grown.swapaxes(0, 2)[[0, -1]] = ends
     return grown
 
 
@@ -26,7 +31,7 @@ def shrink(mask: Array, axes: Iterable[int] = (0, 1, 2)) -> Array:
 
 
 def dilate(mask: Array, radius_mm: float, spacing: Array) -> Array:
-    """Dilate by a box and a diamond, whose sum is within 11% of a ball."""
+    """Dilate by a box and a diamond, whose sum is nearly a ball."""
     reach = np.round(radius_mm / spacing).astype(int)
     box = np.round(reach / 3).astype(int)
     for axis in np.repeat(range(3), box):

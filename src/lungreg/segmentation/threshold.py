@@ -15,14 +15,14 @@ MIN_LUNG_ML = 60
 
 def _enclosed(hu: Array) -> Array:
     """Voxels with the body on two opposite sides in their slice. A couch's shell is too thin, or apart."""
-    labels, counts = morph.components(morph.shrink(hu > AIR_HU, (1, 2)))
+    labels, counts = morph.components(morph.shrink(hu[::2] > AIR_HU, (1, 2))[:, ::2, ::2])
     tissue = labels == max(counts.argmax(), 1)
     enclosed = np.zeros_like(tissue)
     for axis in (1, 2):
-        place = np.arange(1, hu.shape[axis] + 1, dtype=np.int16).reshape((-1,) + (1,) * (2 - axis))
+        place = np.arange(1, tissue.shape[axis] + 1, dtype=np.int16).reshape((-1,) + (1,) * (2 - axis))
         last, first = ((tissue * order).max(axis, keepdims=True) for order in (place, place[::-1]))
         enclosed |= (place < last) & (place[::-1] < first)
-    return enclosed
+    return enclosed.repeat(2, 2).repeat(2, 1).repeat(2, 0)[tuple(map(slice, hu.shape))]
 
 
 def _cores(hu: Array, air: Array, voxel_ml: float) -> Array | None:

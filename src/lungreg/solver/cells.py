@@ -34,6 +34,16 @@ class Cells:
     def take(self, volume: Tensor) -> Tensor:
         return volume.flatten().gather(0, self._samples.flatten()).view(self._samples.shape)
 
+    def slopes(self, volume: Tensor) -> Tensor:
+        """Twice the central difference along each axis, at the samples: (3, cells, samples)."""
+        slopes, difference = volume.new_empty(3, self._samples.numel()), torch.empty_like(volume)
+        for axis, slope in enumerate(slopes):
+            along, out = volume.transpose(0, axis), difference.transpose(0, axis)
+            torch.sub(along[2:], along[:-2], out=out[1:-1])
+            out[0], out[-1] = 2 * (along[1] - along[0]), 2 * (along[-1] - along[-2])
+            torch.gather(difference.flatten(), 0, self._samples.flatten(), out=slope)
+        return slopes.view(3, *self._samples.shape)
+
     def at_corners(self, values: Tensor) -> Tensor:
         """From (C, *nodes.shape) to (C, cells, 8)."""
         return values.flatten(1).gather(1, self._corners.expand(len(values), -1)).view(len(values), -1, 8)

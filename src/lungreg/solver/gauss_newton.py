@@ -78,7 +78,8 @@ def solve_level(
     fixed: Texture, moving: Texture, prior: Array, start: Deformation | None, level: Level, anchor: Anchor | None = None
 ) -> tuple[Deformation, Tensor]:
     """Improve `start`, which is what the field adds to the affine `prior`. Also gives the mismatch left."""
-    scales = scales_of(prior, fixed.grid.direction)
+    # The moving scan is blurred in proportion to its stretch, rounded so that like priors share their images.
+    scales = 1.2 ** np.round(np.log(scales_of(prior, fixed.grid.direction)) / np.log(1.2))
     grid, cell, source_grid, resolution = _sampling(fixed, moving, level, scales)
     target, source = fixed.level(grid, resolution), moving.level(source_grid, resolution * scales)[None]
     region = _region(fixed, grid)
@@ -87,8 +88,7 @@ def solve_level(
     count, share = inside.sum(1) + 1, cells.basis / len(cells.basis)
 
     # The fixed image's gradient stands in for the moving one's, so it and the Hessian are computed once.
-    slope = torch.stack([cells.take(along) for along in torch.gradient(target)])
-    slope = apply_matrix(np.linalg.inv(prior[:3, :3] @ grid.steps).T, slope).mul_(inside)
+    slope = apply_matrix(np.linalg.inv(2 * prior[:3, :3] @ grid.steps).T, cells.slopes(target)).mul_(inside)
     hessian = torch.cat([(slope[row] * slope[row:]) @ share for row in range(3)])
 
     # Samples closer than the scans' voxels repeat one another, so they must not count in full.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -17,7 +18,8 @@ from lungreg.segmentation import morphology as morph
 WALL_HU = -200
 NOISE_HU = 35.0
 MARGIN_MM = 9.0
-BODY_MM = 90.0  # how far from the lungs the body is registered
+FINEST_MM, COARSE_MM = 1.6, 3.0
+BODY_MM = 70.0  # how far from the lungs the body is registered
 BLUR = 0.48  # the Gaussian's width, in samples
 WINDOW = 1.5  # the normalising window's width, in samples
 
@@ -48,11 +50,11 @@ class Texture:
         box = morph.box_around(chest.lungs, margin)
         coarse = chest.grid.crop(box)
         crop = scan.grid.box(coarse.corners())
-        hu, grid = binned(scan.voxels[crop], scan.grid.crop(crop), 1.2, (-1100, WALL_HU))
+        hu, grid = binned(scan.voxels[crop], scan.grid.crop(crop), FINEST_MM, (-1100, WALL_HU))
         # The pleura keeps the scan's own sub-voxel edge: the paint starts a little beyond it.
         near = torch.from_numpy(morph.grow(chest.lungs[box])).to(device)
         floor = resample(torch.where(near, -1100.0, WALL_HU + 1100.0), coarse, grid).clamp_(max=WALL_HU)
-        return cls(torch.maximum(floor, hu.to(device)), grid, chest.fraction[box].to(device), coarse, scan.grid)
+        return cls(floor.clamp_(min=hu.to(device)), grid, chest.fraction[box].to(device), coarse, scan.grid)
 
     @classmethod
     def of_body(cls, chest: Chest, device: torch.device) -> Texture:
@@ -66,6 +68,14 @@ class Texture:
         hu = chest.hu[near][inner].clamp(-200, 400).masked_fill_(torch.from_numpy(lungs), 0)
         return cls(hu.to(device), grid, region, grid, chest.scan.grid)
 
+    @cached_property
+    def _coarse(self) -> tuple[Tensor, Grid]:
+        """A smaller copy, from which the coarse levels are blurred."""
+        if self.grid.spacing.min() > 0.75 * COARSE_MM:
+            return self.hu, self.grid
+        grid = self.lattice(np.maximum(self.grid.spacing, COARSE_MM))
+        return blur(self.hu, self.grid, 0.4 * np.sqrt(grid.spacing**2 - self.grid.spacing**2 + 1e-6), grid), grid
+
     def lattice(self, spacing: Array, cell: Array | int = 1) -> Grid:
         """Whole cells of samples over this part. At the scan's own spacing, samples fall on its voxels."""
         stride = spacing / self.grid.spacing
@@ -77,7 +87,7 @@ class Texture:
         """The normalised image on a lattice, blurred as a scan with voxels of `resolution` would be."""
         key = (*grid.shape, *grid.spacing, *resolution)
         if key not in self._levels:
-            self._levels[key] = normalise(
-                blur(self.hu, self.grid, BLUR * resolution, grid, cubic=True), grid, WINDOW * resolution, NOISE_HU
-            )
+            source = self._coarse if resolution.min() > 1.3 * COARSE_MM else (self.hu, self.grid)
+            image = blur(*source, BLUR * resolution, grid, cubic=True)
+            self._levels[key] = normalise(image, grid, WINDOW * resolution, NOISE_HU)
         return self._levels[key]
