@@ -7,6 +7,7 @@ lungreg finds its own masks, and its time includes that and the inverse; the pee
 import argparse
 import json
 import shutil
+import subprocess
 
 from common import CHESTS, DATA, SCRATCH, breathed, pair_files, popi_pair, row, run_peer, scored
 from hard_pairs import write_hard_pairs
@@ -39,7 +40,10 @@ def ours(folder, region):
 def theirs(folder, peer, reuse):
     kept, field = SCRATCH / f"{folder.name}_{peer}.json", SCRATCH / f"{folder.name}_{peer}.nii"
     if not (reuse and kept.exists()):
-        seconds = run_peer(peer, folder, field)
+        try:
+            seconds = run_peer(peer, folder, field)
+        except subprocess.CalledProcessError as error:
+            return f"stopped: {error.stderr.strip().splitlines()[-1][:80]}"
         kept.write_text(json.dumps([scored(field, pair_files(folder)[2]), seconds]))
         field.unlink()
     return cell(*json.loads(kept.read_text()))

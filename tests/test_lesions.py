@@ -125,6 +125,13 @@ def test_marked_lesions_alone_are_followed(visits):
     assert again.rows()[0]["later_mm3"] == pytest.approx(tracking.rows()[0]["later_mm3"], rel=0.05)
 
 
+def test_marks_that_miss_or_repeat_are_named(visits):
+    scans, growing = visits
+    for marks, cause in (([[0, 20, -60]], "Check --lesions-visit"), ([growing, growing + 1], "Marks 1 and 2")):
+        with pytest.raises(lungreg.InputError, match=cause):
+            lungreg.track_lesions(scans[:2], lesions=marks, region="lungs")
+
+
 def test_a_failed_registration_lists_no_lesions(tmp_path, pair):
     write_image(tmp_path / "other.nii.gz", Phantom(3.0, seed=5).scan(0))
     assert cli("track", pair / "fixed.nii.gz", tmp_path / "other.nii.gz", "--out", tmp_path / "out") == 3

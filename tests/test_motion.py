@@ -7,14 +7,18 @@ import nibabel as nib
 import numpy as np
 import pydicom
 import pytest
+import torch
 from helpers import cli, data, dice, dicom_errors, gaps, points, spine_motion, write_dose, write_series
 from scipy import ndimage
-from test_radiotherapy import plastimatch_masks
+from test_radiotherapy import circle, plastimatch_masks
 
 import lungreg
 from lungreg.geometry import Grid, Image
+from lungreg.geometry.sampling import sample
+from lungreg.io.dicom_objects import write_dicom
 from lungreg.io.images import read_image, write_image
 from lungreg.io.phases import read_phases
+from lungreg.io.rtstruct import Structure, structure_set
 from lungreg.motion.maps import ventilation
 from lungreg.motion.targets import follow, read_target
 from lungreg.phantom import Phantom
@@ -97,6 +101,34 @@ def test_other_forms_of_a_4dct(tmp_path, small, form):
     assert all((phase.scan.voxels == scan.voxels).all() for phase, scan in zip(phases, small, strict=True))
 
 
+def test_a_phase_that_lacks_its_last_slices_is_refused(small):
+    short = Image(small[1].voxels[10:], small[1].grid.window([10, 0, 0], small[1].voxels[10:].shape))
+    with pytest.raises(lungreg.InputError, match=r"scan_01 does not reach .* missing slices"):
+        lungreg.model_motion([small[0], short, small[2]])
+
+
+def test_a_phase_with_a_sorting_artefact_stands_out():
+    scans = [lungreg.read_scan(data(f"popi_4dct/dicom/{name}")).standard() for name in ("10", "30", "60")]
+    scans[0].voxels[13:18] = scans[2].voxels[13:18]
+    model = lungreg.model_motion(scans, region="lungs")
+    assert [pair.verdict for pair in model.pairs.values()] == ["check", "ok"] and "sorting artefact" in model.reasons[
+        -1
+    ]
+
+
+def test_with_all_phases_in_one_series_a_structure_still_names_its_own(tmp_path, small):
+    for n, scan in enumerate(small):
+        write_series(tmp_path / "ct", scan, SeriesInstanceUID="1.2.6", ImageComments=f"{30 * n}%")
+    phases, structure = read_phases(tmp_path / "ct")[0], Structure(1, "GTV", None, [circle(-60, 14, 5)])
+    write_dicom(tmp_path / "rs.dcm", structure_set([structure], phases[1].scan.series, "a"))
+    assert read_target(tmp_path / "rs.dcm", None, None, phases).phase == 1
+    with pytest.raises(lungreg.InputError, match="drawn on phase 30, not 60"):
+        read_target(tmp_path / "rs.dcm", None, "60", phases)
+    # However coarse the voxels, the ITV holds the outline as it was drawn.
+    target = lungreg.model_motion(tmp_path / "ct", target=tmp_path / "rs.dcm", region="lungs").target
+    assert sample(target.itv_depth(), target.grid, torch.tensor(structure.closed[0].T).float()).min() > 0.5
+
+
 @pytest.fixture(scope="module")
 def sliding():
     phantom = Phantom(2.0, tumours=True)
@@ -116,7 +148,7 @@ def test_the_itv_holds_the_target_and_little_more(sliding, name, drawn_on):
     target = follow(
         read_target(truth[drawn_on], None, phases[drawn_on].name, phases), model.fields, inverse, phantom.grid
     )
-    itv = target.itv(phantom.grid).voxels
+    itv = target.mask(target.itv_depth(), phantom.grid).voxels
     assert min(itv[mask.voxels > 0].mean() for mask in truth) >= 0.98
     assert itv.sum() <= 1.2 * np.any([mask.voxels for mask in truth], 0).sum()
 
@@ -183,7 +215,7 @@ def test_the_itv_as_an_rtstruct_is_the_mask_and_can_be_a_target(exported, tmp_pa
     assert dice(plastimatch_masks(exported / "model/itv.dcm", scan, tmp_path)["ITV"].voxels, itv.voxels) > 0.99
     assert not dicom_errors(exported / "model/itv.dcm")
     drawing = read_target(exported / "model/itv.dcm", None, None, read_phases(exported / "ct")[0])
-    assert drawing.phase == 2 and dice(drawing.share(itv.grid.points()).numpy() > 0.5, itv.voxels) > 0.99
+    assert drawing.phase == 2 and dice(drawing.depth(itv.grid.points()).numpy() > 0, itv.voxels) > 0.99
 
 
 def test_a_gradient_dose_matches_its_formula(exported, phantom):

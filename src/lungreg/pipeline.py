@@ -135,6 +135,8 @@ def checked(
     (fixed, moving), (forward, inverse) = chests, fields
     quality, confidence = measure(fixed, moving, forward, inverse)
     sources, (verdict, reasons) = [Source.of(scan) for scan in scans], judge(quality)
+    if reasons and not options["refine"]:
+        reasons.append("Refinement was off, which may be the whole cause.")
     return Registration(
         sources[0],
         sources[1],

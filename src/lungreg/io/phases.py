@@ -80,7 +80,13 @@ def _from_dicom(path: Path, aside: list[str]) -> list[_Found]:
     for series in sorted(find_series(path), key=lambda series: _natural(series.number)):
         kinds = " ".join([series.description, *map(str, list(series.headers[0].get("ImageType") or [])[2:])])
         if series.modality != "CT" or series.is_scout or _SUMMARY.search(kinds):
-            why = "not CT" if series.modality != "CT" else "a scout" if series.is_scout else "an average or projection"
+            why = (
+                f"{series.modality}, not CT"
+                if series.modality != "CT"
+                else "a scout"
+                if series.is_scout
+                else "an average or projection"
+            )
             aside.append(f"series {series}: {why}")
         else:
             parts += _split(series)

@@ -48,7 +48,10 @@ def drawn_on(dataset: Dataset, series: Series) -> bool:
         for contour in roi.get("ContourSequence", [])
         for image in contour.get("ContourImageSequence", [])
     }
-    return named == {series.uid} if named else bool(slices) and slices <= {h.SOPInstanceUID for h in series.headers}
+    on_its_slices = bool(slices) and slices <= {header.SOPInstanceUID for header in series.headers}
+    if named and named != {series.uid}:
+        return False
+    return on_its_slices if not named or (series.is_part and slices) else True
 
 
 def _contour(contour: Dataset) -> tuple[str, Array]:

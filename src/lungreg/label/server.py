@@ -39,7 +39,8 @@ def _guard(app: Any, loopback: bool) -> None:
     from fastapi.responses import JSONResponse
 
     @app.exception_handler(InputError)
-    def explain(request: Any, error: InputError) -> Any:
+    @app.exception_handler(json.JSONDecodeError)
+    def explain(request: Any, error: ValueError) -> Any:
         return JSONResponse({"detail": str(error), **getattr(error, "figures", {})}, 400)
 
     @app.middleware("http")

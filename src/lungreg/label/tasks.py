@@ -47,7 +47,7 @@ class _Task(InferTask):
 
     def path_of(self, study: Any) -> str:
         if study not in self.datastore.list_images():
-            raise InputError(f'There is no study "{study}". Only studies in the studies folder can be used.')
+            raise InputError(f'There is no study "{study}". Name a file in the studies folder, without its suffix.')
         return str(self.datastore.get_image_uri(study))
 
     def new_file(self, request: dict[str, Any]) -> Path:
@@ -140,7 +140,7 @@ class PropagateLabel(_PairTask):
 
 
 class LesionChange(_PairTask):
-    """The lesions that changed since the study `moving`."""
+    """The lesions that changed since the study `moving`, which must be the earlier visit."""
 
     def __call__(self, request: dict[str, Any]) -> Answer:
         study = self.moving(request)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -48,6 +48,7 @@ class Site:
     places: list[Array]
     lesions: list[Lesion | None]
     changes: list[str | None]
+    doubts: dict[int, str] = field(default_factory=dict)  # why an interval is unassessed
 
     @property
     def radius(self) -> float:
@@ -66,7 +67,7 @@ def is_worth_listing(lesion: Lesion, site: Site) -> bool:
     """The less a finding has changed, the less it may resemble a vessel."""
     seen = [one for one in site.lesions if one]
     if {"new", "resolved"} & set(site.changes):
-        return lesion.neck < 0.75 or lesion.free > 0.8
+        return lesion.neck < 0.6 or lesion.free > 0.8
     if {"grown", "shrunk"} & set(site.changes):
         return lesion.neck < 0.6 or (not any(one.is_solid for one in seen) and lesion.free > 0.9)
     return all(one.neck < 0.6 for one in seen) and lesion.is_solid and lesion.diameter_mm >= STABLE_FROM_MM
@@ -129,8 +130,8 @@ def follow(
     places, lesions = {visit: lesion.centre if lesion else seed.centre}, {visit: lesion}
     steps = [(n, n + 1, intervals[n].onward) for n in range(visit, len(intervals))]
     steps += [(n + 1, n, intervals[n].back) for n in reversed(range(visit))]
-    for here, there, field in steps:
-        place, known = field.map_points([places[here]])[0], here if lesions[here] else visit
+    for here, there, way in steps:
+        place, known = way.map_points([places[here]])[0], here if lesions[here] else visit
         like = lesions[known]
         found = None
         if scans[there].grid.contains(place):
@@ -146,9 +147,17 @@ def follow(
         rim = [place + site.radius * directions(20) for place in at]
         seen = all(scan.grid.contains(points).all() for scan, points in zip(scans[n : n + 2], rim, strict=True))
         if not any(pair):
-            site.changes.append(None if any(site.lesions) else "unassessed")
-        elif seen and interval.trusted(at[0], at[1], site.radius):
-            site.changes.append(_change(scans[n : n + 2], at, pair))
+            change, doubt = None if any(site.lesions) else "unassessed", "Nothing with an edge lies at this mark."
+        elif not seen:
+            change, doubt = "unassessed", "One of the scans does not cover this site."
+        elif not interval.trusted(at[0], at[1], site.radius):
+            change, doubt = "unassessed", "The registration is doubtful here."
         else:
-            site.changes.append("unassessed")
+            change, doubt = (
+                _change(scans[n : n + 2], at, pair),
+                "Outlined in one scan only, but the other is not clear.",
+            )
+        site.changes.append(change)
+        if change == "unassessed":
+            site.doubts[n] = doubt
     return site

@@ -140,17 +140,19 @@ def measure(scan: Image, centre: Array, radius: float) -> Lesion | None:
     ways = unit[::2][unit[::2] @ normal < 0.05] if flat else unit[::2]
     shifted = values_at(scan, middle + (2 * radius + sigma.mean()) * ways[:, None] + ball).clip(max=core).mean(1)
     noise = 1.5 * np.median(np.abs(hu[beyond > 2 * spread] - lung).clip(max=300)) if (beyond > 2 * spread).any() else 0
-    unsure = 0.03 + 0.2 * (1 - on.mean()) + 0.05 * sigma.mean() / radius
+    neck = float((shifted.max() - lung) / (values_at(scan, middle + ball).clip(max=core).mean() - lung + 1e-6))
+    unsure = 0.03 + 0.2 * (1 - on.mean()) + 0.05 * sigma.mean() / radius + 0.2 * np.clip(neck - 0.5, 0, 0.5)
+    heart = members & (beyond < -1.5 * spread)  # clear of the edge's partial volume
     error = np.hypot(unsure * volume, noise / (full - lung) * np.sqrt((most > 0).sum()) * grid.spacing.prod())
     return Lesion(
         centre=middle,
         volume_mm3=volume,
         error_mm3=float(error),
-        mean_hu=float(hu[members].mean()),
+        mean_hu=float(hu[heart if heart.any() else members].mean()),
         contrast_hu=float(core - lung),
         noise_hu=float(noise),
         free=float(on.mean()),
-        neck=float((shifted.max() - lung) / (values_at(scan, middle + ball).clip(max=core).mean() - lung + 1e-6)),
+        neck=neck,
         wall=wall,
         on_pleura=bool(flat),
         voxels=tuple(index + side.start for index, side in zip(np.nonzero(members), box, strict=True)),

@@ -44,20 +44,39 @@ def _search(views: Sequence[LungView], gains: Sequence[tuple[int, Tensor]]) -> I
         yield from ((visit, seed) for seed in changed_places(views[visit], change))
 
 
+def _site_at(sites: Sequence[Site], visit: int, place: Array, share: float = 1.2) -> int | None:
+    near = (np.linalg.norm(site.places[visit] - place) < share * site.radius + 1 for site in sites)
+    return next((number for number, is_near in enumerate(near) if is_near), None)
+
+
 def _find(views: Sequence[LungView], intervals: Sequence[Interval], gains: Sequence[tuple[int, Tensor]]) -> list[Site]:
     chests, sites = [view.chest for view in views], list[Site]()
-
-    def known(visit: int, place: Array) -> bool:
-        return any(np.linalg.norm(site.places[visit] - place) < 1.2 * site.radius + 1 for site in sites)
-
     for visit, seed in _search(views, gains):
         scan = chests[visit].scan
-        lesion = None if known(visit, seed.centre) else measure(scan, seed.centre, seed.radius_mm)
-        if lesion and is_distinct(lesion, scan) and not known(visit, lesion.centre):
+        lesion = measure(scan, seed.centre, seed.radius_mm) if _site_at(sites, visit, seed.centre) is None else None
+        if lesion and is_distinct(lesion, scan) and _site_at(sites, visit, lesion.centre) is None:
             site = follow(chests, intervals, visit, lesion, seed)
             if is_worth_listing(lesion, site):
                 sites.append(site)
     return sorted(sites, key=lambda site: -site.radius)
+
+
+def _follow_marks(
+    chests: Sequence[Chest], intervals: Sequence[Interval], visit: int, marks: Sequence[Seed]
+) -> list[Site]:
+    """Each is followed from the visit where it is largest, so that a vessel under a mark is not taken for it."""
+    sites: list[Site] = []
+    for seed in marks:
+        site = follow(chests, intervals, visit, measure(chests[visit].scan, seed.centre, seed.radius_mm), seed)
+        largest = int(np.argmax([lesion.volume_mm3 if lesion else 0 for lesion in site.lesions]))
+        site = follow(chests, intervals, largest, site.lesions[largest], seed) if any(site.lesions) else site
+        twin = _site_at(sites, largest, site.places[largest], share=0.5)
+        if twin is not None:
+            raise InputError(f"Marks {twin + 1} and {len(sites) + 1} lie in one lesion. Remove one of them.")
+        sites.append(site)
+    if not any(any(site.lesions) for site in sites):
+        raise InputError(f"No lesion lies at any mark, taken as on {chests[visit].scan.name}. Check --lesions-visit.")
+    return sites
 
 
 def track_lesions(
@@ -97,9 +116,5 @@ def track_lesions(
             maps.append(change_map(views[n + 1], raw, gains[-1][1]))
             if marks is None:
                 gains.append((n, density_change(views[n], views[n + 1], interval.onward)))
-        if marks is None:
-            sites = _find(views, intervals, gains)
-        else:
-            scan = chests[marked].scan
-            sites = [follow(chests, intervals, marked, measure(scan, s.centre, s.radius_mm), s) for s in marks]
+        sites = _find(views, intervals, gains) if marks is None else _follow_marks(chests, intervals, marked, marks)
     return Tracking(visits, ordered_by, intervals, sites, maps, clock)

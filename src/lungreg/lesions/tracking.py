@@ -28,6 +28,7 @@ COLUMNS = [
     *("id", "interval", "change", *(f"{end}_{axis}" for end in _ENDS for axis in "xyz")),
     *("earlier_mm3", "later_mm3", "doubling_days", "days", "lung_rads_growth"),
     *(f"{end}_{figure}" for figure in ("diameter_mm", "mean_hu", "error_mm3") for end in _ENDS),
+    "note",
 ]
 
 
@@ -61,7 +62,13 @@ class Tracking:
 
     def _row(self, number: int, site: Site, n: int) -> dict[str, Any]:
         change, days, (earlier, later) = site.changes[n], self._days(n, n + 1), site.lesions[n : n + 2]
-        row: dict[str, Any] = {"id": number, "interval": n + 1, "change": change, "days": days}
+        row: dict[str, Any] = {
+            "id": number,
+            "interval": n + 1,
+            "change": change,
+            "days": days,
+            "note": site.doubts.get(n),
+        }
         for end, visit in zip(_ENDS, (n, n + 1), strict=True):
             lesion, place = site.lesions[visit], site.places[visit]
             if self.visits[visit].scan.grid.contains(place):
@@ -107,7 +114,13 @@ class Tracking:
     def report(self) -> str:
         rows, days = self.rows(), [self._days(0, n) for n in range(len(self.visits))]
         cards = [
-            Card(number, site.places, site.radius, [row for row in rows if row["id"] == number])
+            Card(
+                number,
+                site.places,
+                site.radius,
+                [lesion and lesion.voxels for lesion in site.lesions],
+                [row for row in rows if row["id"] == number],
+            )
             for number, site in enumerate(self.sites, 1)
         ]
         scans = [visit.scan.standard() for visit in self.visits]

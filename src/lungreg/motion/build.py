@@ -15,6 +15,7 @@ from lungreg.geometry import Deformation
 from lungreg.io.images import PathLike
 from lungreg.io.phases import read_phases
 from lungreg.method import Method
+from lungreg.motion.checks import check_coverage, with_sorting_check
 from lungreg.motion.cycle import smooth_around_cycle
 from lungreg.motion.doses import mean_dose, read_doses
 from lungreg.motion.model import MotionModel
@@ -70,6 +71,7 @@ def model_motion(
     with clock.stage("register"):
         with ThreadPoolExecutor(2) as pool:
             chests = list(pool.map(Chest.of, [phase.scan for phase in phases]))
+        check_coverage(phases, chests)
         home = int(np.argmin([chest.lung_ml for chest in chests])) if chosen is None else chosen
         fixed, times = chests[home], np.array([phase.time for phase in phases])
         limit_mm = SMOOTHING_VOXELS * float(fixed.scan.grid.spacing.mean())
@@ -87,6 +89,7 @@ def model_motion(
             for n, phase in enumerate(phases)
             if n != home
         }
+        pairs = {name: with_sorting_check(pair) for name, pair in pairs.items()}
         followed = follow(drawing, forward, inverse, phases[home].scan.grid) if drawing else None
         dose = mean_dose(given, forward, home, fixed) if given else None
     names = [phase.name for phase in phases]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from lungreg.geometry import Grid, Image
 from lungreg.geometry.sampling import resample
@@ -30,6 +30,7 @@ from lungreg.runtime import Clock
 from lungreg.segmentation import Chest
 from lungreg.segmentation import morphology as morph
 
+_RANGE = "{x:.1f} mm left-right, {y:.1f} front-back and {z:.1f} head-foot"
 _MAPS = ("reference", "reference_lungs", "amplitude", "ventilation_jacobian", "ventilation_density", "mid_position")
 FILES = (
     *(f"{name}.nii.gz" for name in (*_MAPS, "itv", "dose", "dose_outside")),
@@ -71,7 +72,14 @@ class MotionModel(Cycle):
         notes = []
         if self.verdict == "failed" and (self.target or self.dose):
             notes.append("No target or dose is written, because a phase failed.")
-        elif self.dose:
+        elif self.target and self.target.depths:
+            spans = _RANGE.format(**self.target.ranges_mm()[self.target.labels[0]])
+            itv_ml = self.target.volume_ml(self.target.itv_depth())
+            notes.append(
+                f"The target, drawn on phase {self.names[self.target.phase]}, moves {spans}. "
+                f"Its ITV holds {itv_ml} ml, and lies on phase {self.reference}."
+            )
+        if self.verdict != "failed" and self.dose:
             notes.append(f"Dose: {METHOD.lower()}. Interplay with the beam's own timing is not modelled.")
             leaving, beyond = (
                 self.dose.record[f"{key}_dose_grid_ml"] for key in ("tissue_leaving_a", "lung_outside_the")
@@ -147,21 +155,18 @@ class MotionModel(Cycle):
             for name, position in zip(self.names, path, strict=True)
         ]
         write_table(folder / "trajectory.csv", list(rows[0]), rows)
-        if not target.shares:
-            return {"range_mm": target.ranges_mm()}
+        record = {"drawn_on": self.names[target.phase], "range_mm": target.ranges_mm()}
+        if not target.depths:
+            return record
         (folder / "target").mkdir()
-        masks = {
-            name: target.mask(n, scan.grid) for n, (name, scan) in enumerate(zip(self.names, self.scans, strict=True))
-        }
-        itv = target.itv(self.scan.grid)
-        for name, mask in [*((f"target/{name}", mask) for name, mask in masks.items()), ("itv", itv)]:
-            write(name, mask)
+        for name, depth, scan in zip(self.names, target.depths, self.scans, strict=True):
+            write(f"target/{name}", target.mask(depth, scan.grid))
+        itv = target.itv_depth()
+        write("itv", target.mask(itv, self.scan.grid))
         if isinstance(self.scan, DicomImage):
-            write_dicom(folder / "itv.dcm", _as_structure_set(itv, self.scan))
-        volumes = {
-            name: round(int(mask.voxels.sum()) * mask.grid.voxel_ml, 2) for name, mask in (masks | {"": itv}).items()
-        }
-        return {"range_mm": target.ranges_mm(), "itv_ml": volumes.pop(""), "volume_ml": volumes}
+            write_dicom(folder / "itv.dcm", _as_structure_set(itv, target.grid, self.scan))
+        volumes = dict(zip(self.names, map(target.volume_ml, target.depths), strict=True))
+        return record | {"itv_ml": target.volume_ml(itv), "volume_ml": volumes}
 
     def _write_dose(self, folder: Path, write: Any, dose: MeanDose) -> dict[str, Any]:
         assert isinstance(self.scan, DicomImage)
@@ -171,10 +176,7 @@ class MotionModel(Cycle):
         return dose.record
 
 
-def _as_structure_set(itv: Image, scan: DicomImage) -> Any:
-    box = morph.box_around(itv.voxels)
-    depth, grid = torch.from_numpy(np.pad(itv.voxels[box], 1)) - 0.5, itv.grid.crop(box)
-    padded: Grid = grid.window([-1] * 3, depth.shape)
-    contours = cut(lambda plane: resample(depth, padded, plane), grid.corners(), scan.grid, scan.series)
+def _as_structure_set(depth: Tensor, grid: Grid, scan: DicomImage) -> Any:
+    contours = cut(lambda plane: resample(depth, grid, plane), grid.corners(), scan.grid, scan.series)
     kind = item(ObservationNumber=1, ReferencedROINumber=1, RTROIInterpretedType="CTV", ROIInterpreter="")
     return structure_set([Structure(1, "ITV", [255, 128, 0], contours, [kind])], scan.series, "lungreg ITV")

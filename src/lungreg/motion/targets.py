@@ -26,44 +26,47 @@ from lungreg.io.scans import read_mask
 from lungreg.results.radiotherapy import slice_points
 from lungreg.segmentation import morphology as morph
 
-ITV_MARGIN_MM = 0.7  # for the registration's error, as far as that fits within a voxel
+ITV_MARGIN_MM = 0.7  # for the registration's error
+FINE_MM, MOST_VOXELS = 1.0, 3e6
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """Points or a solid on one phase. `share` gives how much of a voxel at each LPS point is target."""
+    """Points or a solid on one phase. `depth` gives how many mm inside the solid each LPS point is, near its edge."""
 
     phase: int
     points: Array
     labels: list[str]
-    share: Callable[[Tensor], Tensor] | None = None
+    depth: Callable[[Tensor], Tensor] | None = None
     corners: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`positions` is (phases, points, 3); a solid has one point, its centre. `shares` lie on `grid`."""
+    """`positions` is (phases, points, 3); a solid has one point, its centre. `depths` lie on the fine `grid`."""
 
     labels: list[str]
+    phase: int
     positions: Array
-    shares: list[Tensor] = field(default_factory=list, repr=False)
-    grid: Grid | None = None
+    grid: Grid
+    depths: list[Tensor] = field(default_factory=list, repr=False)
 
     def ranges_mm(self) -> dict[str, dict[str, float]]:
         spans = np.ptp(self.positions, axis=0).round(2).tolist()
         return {label: dict(zip("xyz", span, strict=True)) for label, span in zip(self.labels, spans, strict=True)}
 
-    def _mask(self, share: Tensor, least: float, grid: Grid) -> Image:
-        assert self.grid is not None
+    def itv_depth(self) -> Tensor:
+        """The union, with a margin that a mask's own voxels can still express."""
+        deepest = torch.stack(self.depths).amax(0)
+        return deepest + min(ITV_MARGIN_MM, -0.8 * float(deepest.min()))
+
+    def volume_ml(self, depth: Tensor) -> float:
+        return round(float((depth > 0).sum()) * self.grid.voxel_ml, 2)
+
+    def mask(self, depth: Tensor, grid: Grid) -> Image:
         box, voxels = grid.box(self.grid.corners()), np.zeros(grid.shape, np.uint8)
-        voxels[box] = Image(share.numpy(), self.grid).on(grid.crop(box)).voxels > least
+        voxels[box] = Image(depth.numpy(), self.grid).on(grid.crop(box)).voxels > 0
         return Image(voxels, grid)
-
-    def mask(self, phase: int, grid: Grid) -> Image:
-        return self._mask(self.shares[phase], 0.5, grid)
-
-    def itv(self, grid: Grid) -> Image:
-        return self._mask(torch.stack(self.shares).amax(0), max(0.5 - ITV_MARGIN_MM / grid.spacing.mean(), 0.1), grid)
 
 
 def phase_named(phases: Sequence[Phase], name: str | int) -> int:
@@ -77,19 +80,26 @@ def phase_named(phases: Sequence[Phase], name: str | int) -> int:
 def _from_mask(mask: Image, phase: int) -> Drawing:
     box = morph.box_around(mask.voxels)
     grid = mask.grid.crop(box)
-    padded = torch.from_numpy(np.pad(mask.voxels[box], 1)).float()
+    depth = (torch.from_numpy(np.pad(mask.voxels[box], 1)).float() - 0.5) * float(grid.spacing.mean())
     centre = grid.index_to_world(np.argwhere(mask.voxels[box]).mean(0, keepdims=True))
     return Drawing(
-        phase, centre, ["target"], partial(sample, padded, grid.window([-1] * 3, padded.shape)), grid.corners()
+        phase, centre, ["target"], partial(sample, depth, grid.window([-1] * 3, depth.shape)), grid.corners()
     )
 
 
 def _from_structure(dataset: Any, wanted: str | None, phases: Sequence[Phase], named: int | None) -> Drawing:
     series = {n: phase.scan.series for n, phase in enumerate(phases) if isinstance(phase.scan, DicomImage)}
-    drawn = [n for n, one in series.items() if drawn_on(dataset, one) and named in (None, n)]
+    if not series:
+        raise InputError("An RTSTRUCT as the target needs the 4D-CT as DICOM. Give a mask instead.")
+    drawn = [n for n, one in series.items() if drawn_on(dataset, one)]
     if not drawn:
-        where = "any phase's series" if named is None else f"phase {phases[named].name}"
-        raise InputError(f"{dataset.filename} does not reference {where}. An RTSTRUCT needs the 4D-CT as DICOM.")
+        raise InputError(
+            f"{dataset.filename} references none of the phases. A contour on the average or on another CT already "
+            "holds some of the motion: draw the target on one phase."
+        )
+    if named is not None and named not in drawn:
+        raise InputError(f"{dataset.filename} was drawn on phase {phases[drawn[0]].name}, not {phases[named].name}.")
+    drawn = drawn if named is None else [named]
     if len(drawn) > 1:
         raise InputError("All phases share one series, so say which the structure was drawn on with --target-phase.")
     structures = [one for one in read_structures(dataset) if one.contours]
@@ -103,13 +113,10 @@ def _from_structure(dataset: Any, wanted: str | None, phases: Sequence[Phase], n
         return Drawing(
             drawn[0], np.vstack([points for _, points in structure.contours]).mean(0, keepdims=True), [structure.name]
         )
-    grid = scan.covering(np.vstack(structure.closed))
-    solid = Solid.of(structure.closed, scan, slice_points(series[drawn[0]]))
-    inside = solid.depth(grid.points()).numpy() > 0
-    if not inside.any():
-        raise InputError(f'The structure "{structure.name}" is smaller than a voxel. Follow it with --point.')
-    drawing = _from_mask(Image(inside, grid), drawn[0])
-    return Drawing(drawing.phase, drawing.points, [structure.name], drawing.share, drawing.corners)
+    solid, points = Solid.of(structure.closed, scan, slice_points(series[drawn[0]])), np.vstack(structure.closed)
+    return Drawing(
+        drawn[0], points.mean(0, keepdims=True), [structure.name], solid.depth, scan.covering(points).corners()
+    )
 
 
 def read_target(source: Any, structure: str | None, phase: str | int | None, phases: Sequence[Phase]) -> Drawing:
@@ -135,18 +142,22 @@ def read_target(source: Any, structure: str | None, phase: str | int | None, pha
 def follow(drawing: Drawing, forward: Sequence[Deformation], inverse: Sequence[Deformation], scan: Grid) -> Target:
     """Carry the drawing to the reference, and from there to every phase."""
     home = inverse[drawing.phase]
-    if drawing.share is None or drawing.corners is None:
+    if drawing.depth is None or drawing.corners is None:
         positions = np.stack([field.map_points(home.map_points(drawing.points)) for field in forward])
         positions[drawing.phase] = drawing.points
-        return Target(drawing.labels, positions)
-    reach = np.vstack([field.map_points(home.map_points(drawing.corners)) for field in forward])
-    tight = scan.covering(reach)
-    margin = np.ceil(10 / scan.spacing)
-    grid = tight.window(-margin, tight.shape + 2 * margin)
-    shares = []
+        return Target(drawing.labels, drawing.phase, positions, scan)
+    # A grid over all that the solid sweeps, which divides the scan's voxels evenly.
+    tight = scan.covering(np.vstack([field.map_points(home.map_points(drawing.corners)) for field in forward]))
+    margin = np.ceil(8 / scan.spacing)
+    counts = tight.shape + 2 * margin
+    split = np.ceil(scan.spacing / max(FINE_MM, np.cbrt((counts * scan.spacing).prod() / MOST_VOXELS)) - 0.01)
+    grid = tight.window(-margin, counts * split, 1 / split)
+    nodes, depths = grid.points(), []
     for phase, back in enumerate(inverse):
         points = back.destinations(grid)
         points += sample(forward[drawing.phase].vectors, forward[drawing.phase].grid, points)
-        shares.append(drawing.share(grid.points() if phase == drawing.phase else points))
-    centres = [((grid.points() * share).sum((1, 2, 3)) / share.sum()).numpy() for share in shares]
-    return Target(drawing.labels, np.array(centres, float)[:, None], shares, grid)
+        depths.append(drawing.depth(nodes if phase == drawing.phase else points))
+    if not all((depth > 0).any() for depth in depths):
+        raise InputError("The target is too small to keep a volume in every phase. Follow it with --point.")
+    centres = np.array([nodes[:, depth > 0].double().mean(1).numpy() for depth in depths])
+    return Target(drawing.labels, drawing.phase, centres[:, None], grid, depths)

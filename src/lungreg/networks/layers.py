@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
+
 import torch
 import torch.nn.functional as F
 from monai.networks import blocks
 from torch import Tensor, nn
 
 SLOPE = 0.2
+warnings.filterwarnings("ignore", ".*Warp: Using PyTorch native grid_sample")  # MONAI says so for every layer
 
 
 class Warp(blocks.Warp):

@@ -11,9 +11,11 @@ import numpy as np
 from lungreg.geometry import Grid, Image
 from lungreg.geometry.grid import Array
 from lungreg.report.page import chart, picture, render
+from lungreg.segmentation import morphology as morph
 
 PIXELS = 160
 MOST_CARDS = 100
+_YELLOW = np.array([1, 0.8, 0.2])
 _RED, _BLUE = np.array([1, 0.1, 0.1]), np.array([0.1, 0.45, 1])
 
 
@@ -24,12 +26,24 @@ class Card:
     number: int
     places: Sequence[Array]
     radius_mm: float
+    outlines: Sequence[tuple[Array, ...] | None]  # its voxels' indices at each visit
     rows: list[dict[str, Any]]
 
 
 def _slice(image: Image, plane: Grid) -> Array:
     box = image.grid.box(plane.corners())
     return np.asarray(Image(np.array(image.voxels[box]), image.grid.crop(box)).on(plane).voxels[0])
+
+
+def _edge(grid: Grid, voxels: tuple[Array, ...] | None, plane: Grid) -> Array:
+    """The pixels just around what was measured."""
+    if voxels is None:
+        return np.zeros(plane.shape[1:], bool)
+    start = np.min(voxels, 1) - 1
+    mask = np.zeros(np.max(voxels, 1) - start + 2)
+    mask[tuple(np.array(voxels) - start[:, None])] = 1
+    inside = Image(mask, grid.window(start, mask.shape)).on(plane).voxels > 0.4
+    return np.asarray(morph.grow(inside) & ~inside)[0]
 
 
 def _card(card: Card, scans: Sequence[Image], maps: Sequence[Image], days: Sequence[int | None]) -> dict[str, Any]:
@@ -40,7 +54,8 @@ def _card(card: Card, scans: Sequence[Image], maps: Sequence[Image], days: Seque
         steps = scan.grid.direction * width / PIXELS
         plane = Grid.from_steps((1, PIXELS, PIXELS), steps, place - steps @ [0, PIXELS / 2, PIXELS / 2])
         grey = np.clip((_slice(scan, plane) + 1100) / 1300, 0, 1)
-        views.append((f"Visit {visit + 1}", picture(grey)))
+        edge = _edge(scan.grid, card.outlines[visit], plane)[..., None]
+        views.append((f"Visit {visit + 1}", picture(np.where(edge, _YELLOW, grey[..., None]))))
         if visit:
             change = _slice(maps[visit - 1], plane)[..., None]
             alpha = 0.75 * np.abs(change).clip(max=1)

@@ -35,7 +35,7 @@ def series_of(source: Source, side: str, moved_to: PathLike | None = None) -> Se
         raise InputError(f"The {side} scan's DICOM series is not in {path}. Say where it is with --{side}-dicom.")
     if not source.instance_uids:
         return found[0]
-    return Series([header for header in found[0].headers if header.SOPInstanceUID in source.instance_uids])
+    return Series([header for header in found[0].headers if header.SOPInstanceUID in source.instance_uids], True)
 
 
 def slice_points(series: Series) -> Array:
@@ -95,6 +95,11 @@ def carry_object(dataset: Dataset, route: Route, moved: dict[str, PathLike | Non
     source = series_of(route.source, route.source_side, moved[route.source_side])
     target = series_of(route.target, route.target_side, moved[route.target_side])
     if dataset.Modality == "RTDOSE":
+        frames = [series.headers[0].get("FrameOfReferenceUID") for series in (source, target)]
+        if frames[0] != dataset.get("FrameOfReferenceUID") == frames[1]:
+            raise InputError(
+                f"{dataset.filename} is a dose on the {route.target_side} scan; use --to {route.source_side}."
+            )
         dose, scan = read_dose(dataset, source), route.target.grid.standard()
         sparse = dose.grid.covering(dose.grid.corners(), 10.0).points().flatten(1).T.numpy()
         reached = scan.crop(scan.box(route.outward.map_points(sparse)))

@@ -43,7 +43,10 @@ def write_bundle(template: Path, output: Path, model: Model) -> None:
     training = json.loads(texts["configs/train.json"]) | describe(model)
     texts["configs/train.json"] = json.dumps(training, indent=4) + "\n"
     about = {"description": f"A {name} network trained with lungreg", "data_source": "See docs/README.md"}
-    metadata = json.loads(texts["configs/metadata.json"]) | about | {"eval_metrics": {}}
+    about |= dict.fromkeys(("authors", "copyright"), "To be filled in before sharing")
+    metadata = (
+        json.loads(texts["configs/metadata.json"]) | about | {"version": "0.1.0", "changelog": {"0.1.0": "Trained"}}
+    )
     texts["configs/metadata.json"] = json.dumps(metadata, indent=4) + "\n"
     texts["docs/README.md"] = _CARD.format(name=name)
     texts["docs/data_license.txt"] = "State here the terms of the data that trained this network.\n"

@@ -56,6 +56,7 @@ class Study:
         if short:
             raise InputError(
                 f"Each patient in {dataset_dir} needs {least} or more scans, but {', '.join(short)}. "
+                "Give each patient a subfolder of scans. "
                 "Single scans can train with simulated breathing: add configs/simulated.json."
             )
         folds = min(FOLDS, len(patients))
