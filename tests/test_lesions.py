@@ -125,6 +125,11 @@ def test_marked_lesions_alone_are_followed(visits):
     assert again.rows()[0]["later_mm3"] == pytest.approx(tracking.rows()[0]["later_mm3"], rel=0.05)
 
 
+def test_a_point_marks_a_large_tumour_too(phantom):
+    (row,) = lungreg.track_lesions([phantom.scan(0), phantom.scan(9)], lesions=[-63, -13, -17], region="lungs").rows()
+    assert row["change"] == "stable" and row["earlier_mm3"] == pytest.approx(4 / 3 * np.pi * 12**3, rel=0.1)
+
+
 def test_marks_that_miss_or_repeat_are_named(visits):
     scans, growing = visits
     for marks, cause in (([[0, 20, -60]], "Check --lesions-visit"), ([growing, growing + 1], "Marks 1 and 2")):

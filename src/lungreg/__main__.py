@@ -1,3 +1,3 @@
-from lungreg.cli import main
+from lungreg.cli import run
 
-raise SystemExit(main())
+raise SystemExit(run())

@@ -88,12 +88,12 @@ class Deformation:
         """
         source = image.grid
         volume = None if labels else torch.from_numpy(image.voxels.astype(np.float32)).to(self.vectors.device)
-        to_unit = source.world_to_unit()
-        unit = apply_matrix(to_unit[:3, :3], self.vectors)
+        # Destinations are linear between the field's nodes, so they are worked out there alone.
+        nodes = self.grid.covering(grid.corners())
+        unit = apply_matrix(source.world_to_unit(), self.destinations(nodes))
         warped = np.empty(grid.shape, image.voxels.dtype)
         for run, slab in grid.slabs():
-            at = resample(unit, self.grid, slab).add_(Grid(slab.shape, to_unit @ slab.affine).points(unit.device))
-            at = at.flatten(1)
+            at = resample(unit, nodes, slab).flatten(1)
             if volume is None:
                 size = at.new_tensor(source.shape)[:, None]
                 index = torch.minimum(((at.flip(0) + 1) * size / 2).clamp_(min=0), size - 1).long()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,11 +68,11 @@ class Grid:
     def origin(self) -> Array:
         return self.affine[:3, 3]
 
-    @property
+    @cached_property
     def spacing(self) -> Array:
         return np.asarray(np.linalg.norm(self.steps, axis=0))
 
-    @property
+    @cached_property
     def direction(self) -> Array:
         return self.steps / self.spacing
 
@@ -140,7 +141,7 @@ class Grid:
         return self.window((low + high - (shape - 1) * stride) / 2, shape, stride)
 
     def is_parallel_to(self, other: Grid) -> bool:
-        return bool(np.allclose(self.direction, other.direction, atol=1e-5))
+        return bool(np.abs(self.direction - other.direction).max() < 2e-5)
 
     def matches(self, other: Grid, tolerance_mm: float = 0.01) -> bool:
         return self.shape == other.shape and np.allclose(self.corners(), other.corners(), rtol=0, atol=tolerance_mm)

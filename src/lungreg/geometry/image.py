@@ -33,7 +33,16 @@ class Image:
     def on(self, grid: Grid, step: float = 0) -> Image:
         """Linearly interpolated floats on another grid. Rounded to a binary `step`, they compress well."""
         source, voxels = torch.from_numpy(self.voxels).float(), np.empty(grid.shape, np.float32)
+        source = source / step if step else source
         for run, slab in grid.slabs():
             values = resample(source, self.grid, slab)
-            voxels[run] = (values.div_(step).round_().mul_(step) if step else values).numpy()
+            voxels[run] = (values.round_().mul_(step) if step else values).numpy()
+        return Image(voxels, grid, self.name)
+
+    def within(self, grid: Grid, step: float = 0, above: float | None = None) -> Image:
+        """`on`, for a small image in a large grid, with zero around it. With `above`, a mask of what exceeds that."""
+        box = grid.box(self.grid.corners())
+        values = self.on(grid.crop(box), step).voxels
+        voxels = np.zeros(grid.shape, np.float32 if above is None else np.uint8)
+        voxels[box] = values if above is None else values > above
         return Image(voxels, grid, self.name)

@@ -106,10 +106,7 @@ class Tracking:
 
     def jac_intensity(self, interval: int = -1) -> Image:
         """On the own grid of that interval's later visit: positive for growth, negative for shrinkage."""
-        coarse, grid = self.maps[interval], self.visits[1:][interval].scan.grid
-        voxels, box = np.zeros(grid.shape, np.float32), grid.box(coarse.grid.corners())
-        voxels[box] = coarse.on(grid.crop(box), step=1 / 256).voxels
-        return Image(voxels, grid)
+        return self.maps[interval].within(self.visits[1:][interval].scan.grid, step=1 / 256)
 
     def report(self) -> str:
         rows, days = self.rows(), [self._days(0, n) for n in range(len(self.visits))]

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from lungreg.geometry import Grid, Image
@@ -28,7 +27,6 @@ from lungreg.results.radiotherapy import cut
 from lungreg.results.registration import Registration
 from lungreg.runtime import Clock
 from lungreg.segmentation import Chest
-from lungreg.segmentation import morphology as morph
 
 _RANGE = "{x:.1f} mm left-right, {y:.1f} front-back and {z:.1f} head-foot"
 _MAPS = ("reference", "reference_lungs", "amplitude", "ventilation_jacobian", "ventilation_density", "mid_position")
@@ -134,13 +132,9 @@ class MotionModel(Cycle):
         lungs = self.chest.mask_on(grid)
         write("reference_lungs", lungs)
         write("amplitude", maps.amplitude(self).on(grid, step=1 / 32))
-        box = morph.box_around(lungs.voxels)
-        for name, coarse in zip(
-            ("jacobian", "density"), maps.ventilation(self.chest, self.chests, self.fields), strict=True
-        ):
-            voxels = np.zeros(grid.shape, np.float32)
-            voxels[box] = coarse.on(grid.crop(box), step=1 / 1024).voxels * lungs.voxels[box]
-            write(f"ventilation_{name}", Image(voxels, grid))
+        by_method = zip(("jacobian", "density"), maps.ventilation(self.chest, self.chests, self.fields), strict=True)
+        for name, coarse in by_method:
+            write(f"ventilation_{name}", Image(coarse.within(grid, step=1 / 1024).voxels * lungs.voxels, grid))
 
     def _write_mid_position(self, folder: Path, write: Any) -> None:
         middle = maps.mid_position(self, self.chest, self.scans)

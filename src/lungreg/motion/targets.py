@@ -64,9 +64,7 @@ class Target:
         return round(float((depth > 0).sum()) * self.grid.voxel_ml, 2)
 
     def mask(self, depth: Tensor, grid: Grid) -> Image:
-        box, voxels = grid.box(self.grid.corners()), np.zeros(grid.shape, np.uint8)
-        voxels[box] = Image(depth.numpy(), self.grid).on(grid.crop(box)).voxels > 0
-        return Image(voxels, grid)
+        return Image(depth.numpy(), self.grid).within(grid, above=0)
 
 
 def phase_named(phases: Sequence[Phase], name: str | int) -> int:

@@ -56,7 +56,7 @@ class Registration(Fields):
 
     def confidence(self) -> Image:
         """From 0, do not trust the field here, to 1, on the fixed scan's own grid; 0 outside the lungs."""
-        return self.coarse_confidence.on(self.fixed.grid, step=1 / 128)
+        return self.coarse_confidence.within(self.fixed.grid, step=1 / 128)
 
     def record(self) -> dict[str, Any]:
         return super().record() | {

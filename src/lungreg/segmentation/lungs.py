@@ -100,10 +100,8 @@ class Chest:
 
     def mask_on(self, grid: Grid) -> Image:
         """The lung mask, as ones and zeros, on any grid."""
-        voxels = np.zeros(grid.shape, np.uint8)
-        for run, slab in grid.slabs():
-            voxels[run] = (resample(self.fraction, self.grid, slab) > 0.5).numpy()
-        return Image(voxels, grid)
+        box = morph.box_around(self.lungs, 2)
+        return Image(self.fraction[box].numpy(), self.grid.crop(box)).within(grid, above=0.5)
 
 
 def _soft_edge(lungs: Array, hu: Array) -> Array:
