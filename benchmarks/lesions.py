@@ -57,7 +57,8 @@ def summarise(name, verbose=False, **options):
         for one, row in zip(planted, matches, strict=True):
             value = values_at(tracking.maps[0], one.nodules[1].centre[None])[0] if tracking.maps else 0
             if one.diameter_mm == 1:
-                tiny.append(value > np.percentile(tracking.maps[0].voxels[tracking.maps[0].voxels != 0], 99))
+                lungs = Chest.of(tracking.visits[1].scan).mask_on(tracking.maps[0].grid).voxels > 0
+                tiny.append(value > np.percentile(tracking.maps[0].voxels[lungs], 99))
                 continue
             hit = bool(row) and row["change"] == one.change
             right.setdefault(one.kind, []).append(hit)
@@ -88,7 +89,7 @@ def summarise(name, verbose=False, **options):
     if signs:
         figures.append(f"map's sign right {sum(signs)}/{len(signs)}")
     if tiny:
-        figures.append(f"1 mm lesions in the map's top 1% {sum(tiny)}/{len(tiny)}")
+        figures.append(f"1 mm lesions in the lungs' top 1% {sum(tiny)}/{len(tiny)}")
     print(f"{name}: {', '.join(figures)}", flush=True)
 
 

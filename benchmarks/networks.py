@@ -98,10 +98,10 @@ def step(flows, loss, pair, optimizer):
 def overfit():
     folder = breathed(DATA / "chests/QIN-LSC-0088.nii.gz", 0.3)
     fixed, moving = (Chest.of(lungreg.read_scan(path)) for path in pair_files(folder)[0])
-    for name, rate, steps in (("dlung", 2e-3, 400), ("cdidn", 1e-3, 150)):
+    for name, rate, steps in (("dlung", 1e-3, 200), ("cdidn", 6e-4, 200)):
         torch.manual_seed(0)
-        network, prepare, loss = from_config(name, **{"preprocessing#spacing": [4, 4, 4]})
-        pair, flows = prepare(fixed, moving, align(fixed, moving))[0][None], Flows(network)
+        network, prepare, loss = from_config(name)
+        pair, flows = prepare(fixed, moving, align(fixed, moving))[0][None], Flows(network, mixed_precision=True)
         optimizer = torch.optim.Adam(network.parameters(), rate)
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             optimizer, rate, total_steps=steps, pct_start=0.15, cycle_momentum=False

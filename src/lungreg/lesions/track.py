@@ -67,8 +67,10 @@ def _follow_marks(
     """Each is followed from the visit where it is largest, so that a vessel under a mark is not taken for it."""
     sites: list[Site] = []
     for seed in marks:
-        guesses = (measure(chests[visit].scan, seed.centre, times * seed.radius_mm) for times in (1, 2, 4, 8))
-        site = follow(chests, intervals, visit, next(filter(None, guesses), None), seed)
+        scan = chests[visit].scan
+        wider = (measure(scan, seed.centre, times * seed.radius_mm) for times in (2, 4, 8))
+        lesion = measure(scan, seed.centre, seed.radius_mm) or next((w for w in wider if w and is_distinct(w, scan)), None)
+        site = follow(chests, intervals, visit, lesion, seed)
         largest = int(np.argmax([lesion.volume_mm3 if lesion else 0 for lesion in site.lesions]))
         site = follow(chests, intervals, largest, site.lesions[largest], seed) if any(site.lesions) else site
         twin = _site_at(sites, largest, site.places[largest], share=0.5)
