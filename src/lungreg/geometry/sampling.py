@@ -14,9 +14,9 @@ from torch import Tensor
 from lungreg.geometry.grid import Array, Grid
 
 
-def apply_matrix(matrix: Array, vectors: Tensor) -> Tensor:
+def apply_matrix(matrix: Array | Tensor, vectors: Tensor) -> Tensor:
     """A 3 x 3 matrix or 4 x 4 affine, applied to vectors shaped (3, ...)."""
-    values = vectors.new_tensor(np.ascontiguousarray(matrix[:3]))
+    values = matrix[:3] if isinstance(matrix, Tensor) else vectors.new_tensor(np.ascontiguousarray(matrix[:3]))
     flat = vectors.reshape(3, -1)
     mapped = values @ flat if len(matrix) == 3 else torch.addmm(values[:, 3:], values[:, :3], flat)
     return mapped.view(vectors.shape)

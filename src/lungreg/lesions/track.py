@@ -69,7 +69,9 @@ def _follow_marks(
     for seed in marks:
         scan = chests[visit].scan
         wider = (measure(scan, seed.centre, times * seed.radius_mm) for times in (2, 4, 8))
-        lesion = measure(scan, seed.centre, seed.radius_mm) or next((w for w in wider if w and is_distinct(w, scan)), None)
+        lesion = measure(scan, seed.centre, seed.radius_mm) or next(
+            (w for w in wider if w and is_distinct(w, scan)), None
+        )
         site = follow(chests, intervals, visit, lesion, seed)
         largest = int(np.argmax([lesion.volume_mm3 if lesion else 0 for lesion in site.lesions]))
         site = follow(chests, intervals, largest, site.lesions[largest], seed) if any(site.lesions) else site

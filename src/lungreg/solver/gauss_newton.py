@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,10 +68,10 @@ def _region(fixed: Texture, grid: Grid) -> Tensor:
     return region
 
 
-def _depth_within(scan: Grid, points: Tensor) -> Tensor:
-    """How many millimetres inside the scan the points (3, N) lie."""
-    half = points.new_tensor((scan.spacing * scan.shape)[::-1] / 2)[:, None]
-    return ((1 - apply_matrix(scan.world_to_unit(), points).abs()) * half).amin(0)
+def _depth_within(scan: Grid, like: Tensor) -> Callable[[Tensor], Tensor]:
+    """A function that gives how many millimetres inside the scan points (3, N) lie."""
+    to_unit, half = like.new_tensor(scan.world_to_unit()), like.new_tensor((scan.spacing * scan.shape)[::-1] / 2)
+    return lambda points: ((1 - apply_matrix(to_unit, points).abs()) * half[:, None]).amin(0)
 
 
 def solve_level(
@@ -102,16 +102,18 @@ def solve_level(
             blur(part, anchor.grid, 0.3 * level.node_mm, nodes) for part in (anchor.stiffness, anchor.force)
         )
         force -= (springs * (origin - nodes.points(target.device))).sum(1)
-    velocity, to_unit = torch.zeros_like(field), source_grid.world_to_unit()
+    # From here on, nothing passes between the host and the device.
+    to_unit, depth = field.new_tensor(source_grid.world_to_unit()), _depth_within(moving.scan_grid, field)
+    velocity, block = torch.zeros_like(field), torch.tensor(_BLOCK, device=field.device)
     for step in range(level.steps):
         corners = cells.at_corners(origin + field)
         unit = apply_matrix(to_unit, corners) @ cells.basis.T
         residual = sample_unit(source, unit.flatten(1)).view_as(reference).sub_(reference).mul_(inside)
         if step % 2 == 0:
             misfit = torch.linalg.vector_norm(residual, dim=1).square_() / count
-            seen = (_depth_within(moving.scan_grid, corners.mean(2)) / (0.5 * level.node_mm)).clamp_(0, 1)
+            seen = (depth(corners.mean(2)) / (0.5 * level.node_mm)).clamp_(0, 1)
             weight = (seen / (FLOOR + DISTRUST * misfit))[:, None]
-            blocks = cells.to_nodes(hessian * weight)[_BLOCK].unflatten(0, (3, 3)).add_(springs)
+            blocks = cells.to_nodes(hessian * weight)[block].unflatten(0, (3, 3)).add_(springs)
         gradient = cells.to_nodes(((slope * residual) @ share).mul_(weight))
         if anchor is not None:
             gradient += (springs * field).sum(1) - force
