@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 IMPORTED_AT = time.perf_counter()
 
 # By default torch's idle threads spin for milliseconds, which is ten times slower when cores are shared.
-os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+os.environ.setdefault("GOMP_SPINCOUNT", "1200")
 # Huge pages, since touching fresh small ones costs more than the arithmetic on them.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 

@@ -128,24 +128,26 @@ def solve_levels(
     fixed: Texture,
     moving: Texture,
     prior: Array,
-    start: Deformation | None,
+    field: Deformation,
     levels: Sequence[Level],
     anchor: Anchor | None = None,
-) -> tuple[Deformation, Tensor]:
-    """`solve_level` for each level in turn."""
-    residual, mismatch = solve_level(fixed, moving, prior, start, levels[0], anchor)
-    return solve_levels(fixed, moving, prior, residual, levels[1:], anchor) if levels[1:] else (residual, mismatch)
+) -> Deformation:
+    for level in levels:
+        field, _ = solve_level(fixed, moving, prior, field, level, anchor)
+    return field
 
 
 def best_start(
     fixed: Texture, moving: Texture, starts: Sequence[tuple[Array, Deformation | None]], levels: Sequence[Level]
 ) -> tuple[Array, Deformation]:
-    """Of several (prior, start), the one that fits best after these levels. The first wins a near tie."""
-    trials = [solve_levels(fixed, moving, prior, start, levels) for prior, start in starts]
-    mismatches = torch.stack([mismatch for _, mismatch in trials]).nan_to_num(torch.inf)
-    mismatches[0] *= 0.9
-    best = int(mismatches.argmin())
-    return starts[best][0], trials[best][0]
+    """Of several (prior, start), the one that fits best. A further level is run only for those in a near tie."""
+    trials = [(prior, *solve_level(fixed, moving, prior, start, levels[0])) for prior, start in starts]
+    mismatches = torch.stack([mismatch for *_, mismatch in trials]).nan_to_num(torch.inf)
+    mismatches[0] *= 0.9  # the first is the likeliest
+    if not levels[1:]:
+        return trials[int(mismatches.argmin())][:2]
+    close = [trial[:2] for trial, near in zip(trials, mismatches <= 1.3 * mismatches.min(), strict=True) if near]
+    return best_start(fixed, moving, close, levels[1:])
 
 
 def with_prior(residual: Deformation, prior: Array, sign: int = 1) -> Deformation:

@@ -50,7 +50,7 @@ def solve_lungs(
     starts += [(other, None) for other in candidate_alignments(fixed.chest, moving.chest)]
     levels = LEVELS[LEVELS_SAVED_BY_AN_ESTIMATE:] if estimate is not None and len(starts) == 1 else LEVELS
     prior, residual = best_start(fixed.lungs, moving.lungs, starts, levels[:1])
-    residual, _ = solve_levels(fixed.lungs, moving.lungs, prior, residual, levels[1:])
+    residual = solve_levels(fixed.lungs, moving.lungs, prior, residual, levels[1:])
     return prior, with_prior(residual, prior)
 
 
