@@ -10,7 +10,7 @@ import torch
 
 from lungreg.errors import InputError
 from lungreg.geometry import Deformation
-from lungreg.runtime import use_device
+from lungreg.runtime import side_by_side, use_device
 from lungreg.segmentation import Chest
 from lungreg.solver.align import align
 from lungreg.solver.gauss_newton import with_prior
@@ -53,9 +53,12 @@ class Method:
         return {"network": network, "refine": self.refine, "region": self.region, "device": str(self.device)}
 
     def subject(self, chest: Chest) -> Subject:
-        return Subject(chest, self.device)
+        """The scan, with what this method will ask of it prepared."""
+        subject = Subject(chest, self.device)
+        _ = self.refine and subject.lungs, self.region == "thorax" and subject.body
+        return subject
 
-    def forward(self, fixed: Subject, moving: Subject, guess: Deformation | None = None) -> Deformation:
+    def forward(self, fixed: Subject, moving: Subject, *, guess: Deformation | None = None) -> Deformation:
         """The field from fixed to moving. Without a network, the solver may start from a `guess`."""
         prior, estimate = align(fixed.chest, moving.chest), None
         if self.model is not None:
@@ -74,5 +77,5 @@ class Method:
 
     def fields(self, fixed: Chest, moving: Chest) -> tuple[Deformation, Deformation]:
         """Both fields, in the CPU's memory."""
-        forward = self.forward(self.subject(fixed), self.subject(moving))
+        forward = self.forward(*side_by_side(self.subject, (fixed, moving)))
         return forward.to("cpu"), inverse_field(forward, fixed, moving).to("cpu")

@@ -23,7 +23,7 @@ from lungreg.quality.measures import landmark_errors, measure
 from lungreg.quality.verdict import judge
 from lungreg.results.registration import Registration
 from lungreg.results.stored import Source
-from lungreg.runtime import Clock
+from lungreg.runtime import Clock, side_by_side
 from lungreg.segmentation import Chest
 
 
@@ -114,8 +114,7 @@ def register_sides(fixed: Side, moving: Side, method: Method, clock: Clock) -> R
     if counts[0] != counts[1]:
         raise InputError(f"Landmarks come in pairs, but there are {counts[0]} fixed and {counts[1]} moving points.")
     with clock.stage("register"):
-        with ThreadPoolExecutor(2) as pool:
-            fixed_chest, moving_chest = pool.map(lambda side: Chest.of(side.scan, side.mask), (fixed, moving))
+        fixed_chest, moving_chest = side_by_side(lambda side: Chest.of(side.scan, side.mask), (fixed, moving))
         forward, inverse = method.fields(fixed_chest, moving_chest)
     masks = {f"{name}_mask": side.mask and side.mask.name for name, side in (("fixed", fixed), ("moving", moving))}
     with clock.stage("check"):

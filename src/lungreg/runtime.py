@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import platform
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from typing import TypeVar
 
 import torch
 from tqdm import tqdm
@@ -15,6 +18,8 @@ from tqdm import tqdm
 from lungreg.errors import InputError
 
 STAGES = ("startup", "read", "register", "check", "write", "report")
+_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_THREADS_HALVED = threading.Lock()
 
 
 @cache
@@ -36,6 +41,20 @@ def use_device(name: str | torch.device | None = None) -> torch.device:
     if device.type != "cpu" and (device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count()):
         raise InputError(f'The device "{name}" is not available here; use --device cpu.')
     return device
+
+
+def side_by_side(work: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
+    """`map`, two at a time with half of torch's threads each, which beats one at a time with all."""
+    threads = torch.get_num_threads()
+    if threads < 2 or not _THREADS_HALVED.acquire(blocking=False):
+        return list(map(work, items))
+    try:
+        torch.set_num_threads(threads // 2)
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(work, items))
+    finally:
+        torch.set_num_threads(threads)
+        _THREADS_HALVED.release()
 
 
 class Clock:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from lungreg.lesions.tracking import Tracking
 from lungreg.lesions.visits import Visit, read_marks, read_visits
 from lungreg.method import Method
 from lungreg.pipeline import checked
-from lungreg.runtime import Clock
+from lungreg.runtime import Clock, side_by_side
 from lungreg.segmentation import Chest
 
 
@@ -108,8 +107,8 @@ def track_lesions(
             raise InputError(f"--lesions-visit is {lesions_visit}, but the visits are 1 to {len(visits)}.")
         marked = [visit.given_as for visit in visits].index(lesions_visit - 1)
         marks = None if lesions is None else read_marks(lesions, visits[marked].scan)
-    with clock.stage("register"), ThreadPoolExecutor(2) as pool:
-        chests = list(pool.map(lambda visit: Chest.of(visit.scan, visit.mask), visits))
+    with clock.stage("register"):
+        chests = side_by_side(lambda visit: Chest.of(visit.scan, visit.mask), visits)
     intervals = [_interval(visits[n : n + 2], chests[n : n + 2], method, clock) for n in range(len(visits) - 1)]
     if any(interval.registration.verdict == "failed" for interval in intervals):
         return Tracking(visits, ordered_by, intervals, [], [], clock)

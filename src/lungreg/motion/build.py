@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,8 @@ from lungreg.motion.doses import mean_dose, read_doses
 from lungreg.motion.model import MotionModel
 from lungreg.motion.targets import follow, phase_named, read_target
 from lungreg.pipeline import checked
-from lungreg.runtime import Clock
+from lungreg.results.registration import Registration
+from lungreg.runtime import Clock, side_by_side
 from lungreg.segmentation import Chest
 from lungreg.solver.pair import inverse_field
 
@@ -32,12 +32,16 @@ def _register_phases(chests: Sequence[Chest], reference: int, method: Method) ->
     """Outwards from the reference in both directions, each phase starting from its neighbour's field."""
     count, fixed = len(chests), method.subject(chests[reference])
     fields: dict[int, Deformation] = {}
-    for step in tqdm(
-        sorted(range(1 - (count + 1) // 2, count // 2 + 1), key=abs)[1:], "phases", disable=None, leave=False
-    ):
-        phase, neighbour = (reference + step) % count, (reference + step - int(np.sign(step))) % count
-        fields[phase] = method.forward(fixed, method.subject(chests[phase]), fields.get(neighbour)).to("cpu")
-    grid = next(iter(fields.values())).grid
+
+    def outwards(steps: range) -> None:
+        guess = None
+        for phase in ((reference + step) % count for step in steps):
+            guess = fields[phase] = method.forward(fixed, method.subject(chests[phase]), guess=guess).to("cpu")
+            progress.update()
+
+    with tqdm(desc="phases", total=count - 1, disable=None, leave=False) as progress:
+        side_by_side(outwards, [range(1, count // 2 + 1), range(-1, -((count + 1) // 2), -1)])
+    grid = fields[(reference + 1) % count].grid
     fields[reference] = Deformation(torch.zeros(3, *grid.shape), grid)
     return [fields[phase].on(grid) for phase in range(count)]
 
@@ -69,27 +73,22 @@ def model_motion(
         drawing = None if target is None else read_target(target, structure, target_phase, phases)
         given = None if doses is None else read_doses(doses, weights, phases)
     with clock.stage("register"):
-        with ThreadPoolExecutor(2) as pool:
-            chests = list(pool.map(Chest.of, [phase.scan for phase in phases]))
+        chests = side_by_side(Chest.of, [phase.scan for phase in phases])
         check_coverage(phases, chests)
         home = int(np.argmin([chest.lung_ml for chest in chests])) if chosen is None else chosen
         fixed, times = chests[home], np.array([phase.time for phase in phases])
         limit_mm = SMOOTHING_VOXELS * float(fixed.scan.grid.spacing.mean())
         forward = smooth_around_cycle(_register_phases(chests, home, method), times, home, limit_mm)
-        forward = [field.unfolded() for field in forward]
-        inverse = [
-            field if chest is fixed else inverse_field(field, fixed, chest)
-            for field, chest in zip(forward, chests, strict=True)
-        ]
+        forward, others = side_by_side(Deformation.unfolded, forward), [n for n in range(len(phases)) if n != home]
+        inverse = side_by_side(lambda n: inverse_field(forward[n], fixed, chests[n]), others)
+        inverse.insert(home, forward[home])
+
+    def check(n: int) -> Registration:
+        sides = (phases[home].scan, phases[n].scan), (fixed, chests[n]), (forward[n], inverse[n])
+        return with_sorting_check(checked(*sides, method.options(), clock))
+
     with clock.stage("check"):
-        pairs = {
-            phase.name: checked(
-                (phases[home].scan, phase.scan), (fixed, chests[n]), (forward[n], inverse[n]), method.options(), clock
-            )
-            for n, phase in enumerate(phases)
-            if n != home
-        }
-        pairs = {name: with_sorting_check(pair) for name, pair in pairs.items()}
+        pairs = {phases[n].name: pair for n, pair in zip(others, side_by_side(check, others), strict=True)}
         followed = follow(drawing, forward, inverse, phases[home].scan.grid) if drawing else None
         dose = mean_dose(given, forward, home, fixed) if given else None
     names = [phase.name for phase in phases]

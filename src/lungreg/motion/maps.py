@@ -10,8 +10,10 @@ import torch
 from torch import Tensor
 
 from lungreg.geometry import Deformation, Image
+from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import blur, resample
 from lungreg.motion.cycle import Cycle
+from lungreg.runtime import side_by_side
 from lungreg.segmentation import Chest
 from lungreg.segmentation import morphology as morph
 
@@ -49,12 +51,18 @@ def mid_position(cycle: Cycle, reference: Chest, scans: Sequence[Image]) -> Imag
     """The time-weighted mean of all phases, each moved to the mean position, on the reference's grid."""
     to_reference = cycle.mean().inverse(cycle.fields[0].grid)
     labels, counts = morph.components(morph.shrink(reference.hu.numpy() > -500) | reference.lungs)
-    body = reference.grid.crop(morph.box_around(labels == counts.argmax(), 5))
+    body = reference.grid.crop(morph.box_around(labels == counts.argmax(), 3))
     box = cycle.scan.grid.box(body.corners())
     grid = cycle.scan.grid.crop(box)
-    total = np.zeros(grid.shape, np.float32)
-    for share, forward, scan in zip(cycle.shares(), cycle.fields, scans, strict=True):
-        total += np.float32(share) * to_reference.then(forward).warp(scan, grid, outside=None).voxels
+    phases = list(zip(cycle.shares().astype(np.float32), cycle.fields, scans, strict=True))
+
+    def weighted_sum(first: int) -> Array:
+        total = np.zeros(grid.shape, np.float32)
+        for share, forward, scan in phases[first::2]:
+            total += share * to_reference.then(forward).warp(scan, grid, outside=None).voxels
+        return total
+
+    total = np.add(*side_by_side(weighted_sum, (0, 1)))
     voxels = cycle.scan.voxels.copy()
     voxels[box] = total.round()
     return Image(voxels, cycle.scan.grid)

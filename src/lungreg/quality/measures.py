@@ -47,11 +47,14 @@ def _vessel_agreement(pair: Tensor, interior: Tensor, grid: Grid) -> tuple[float
     ways = np.array(list(itertools.product((0, 1, -1), repeat=3)))
     slips = np.round(ways * np.maximum(5 / grid.spacing / np.maximum(np.linalg.norm(ways, axis=1), 1)[:, None], 1))
     pad, (depth, rows, columns) = int(slips.max()), grid.shape
-    wide, products = torch.nn.functional.pad(b, (pad,) * 6), a.new_empty(len(slips) + 2, *grid.shape)
-    for product, (i, j, k) in zip(products, (slips + pad).astype(int).tolist(), strict=False):
-        torch.mul(a, wide[i : i + depth, j : j + rows, k : k + columns], out=product)
-    products[-2], products[-1] = a * a, b * b
-    local, (ab, aa, bb) = blur(products, grid, window_mm, sparse), products[[0, -2, -1]].sum((1, 2, 3))
+    wide = torch.nn.functional.pad(b, (pad,) * 6)
+    slipped = [wide[i : i + depth, j : j + rows, k : k + columns] for i, j, k in (slips + pad).astype(int).tolist()]
+    factors, products, parts = [*((a, one) for one in slipped), (a, a), (b, b)], a.new_empty(5, *grid.shape), []
+    for first in range(0, len(factors), len(products)):  # a few at a time stay in the processor's cache
+        for product, both in zip(products, factors[first:], strict=False):
+            torch.mul(*both, out=product)
+        parts.append(blur(products, grid, window_mm, sparse))
+    local, (ab, aa, bb) = torch.cat(parts)[: len(factors)], ((x * y).sum() for x, y in ((a, b), (a, a), (b, b)))
     correlations = local[:-2] * (local[-2] * local[-1] + 1e-6).rsqrt()
     here, lead = resample(torch.stack([correlations[0], correlations[0] - correlations[1:].amax(0)]), sparse, grid)
     return float(ab * (aa * bb + 1e-6).rsqrt()), here, lead
@@ -59,7 +62,7 @@ def _vessel_agreement(pair: Tensor, interior: Tensor, grid: Grid) -> tuple[float
 
 def measure(fixed: Chest, moving: Chest, forward: Deformation, inverse: Deformation) -> tuple[Quality, Image]:
     """The figures, and the confidence map: from 0, do not trust the field here, to 1."""
-    box = morph.box_around(fixed.lungs, 6)
+    box = morph.box_around(fixed.lungs, 4)
     grid, lungs = fixed.grid.crop(box), fixed.fraction[box]
     there = forward.destinations(grid)
     warped_hu, warped_lungs = sample(torch.stack([moving.hu, moving.fraction]), moving.grid, there)

@@ -16,8 +16,8 @@ from lungreg.segmentation import morphology as morph
 from lungreg.solver.gauss_newton import Anchor, Level, best_start, solve_levels, with_prior
 from lungreg.solver.texture import Texture
 
-BONE_LEVELS = [Level(28, 4, 6, bending=0.6, diffusion=0.002), Level(25, 5, 3, bending=0.6, diffusion=0.002)]
-LEVELS = [Level(21, 3, 5, bending=0.05, diffusion=0.003), Level(15, 3, 3, bending=0.05, diffusion=0.003)]
+BONE_LEVELS = [Level(28, 4, 6, bending=0.6, diffusion=0.002), Level(24, 4, 4, bending=0.6, diffusion=0.002)]
+LEVELS = [Level(21, 3, 5, bending=0.05, diffusion=0.003), Level(18, 3, 3, bending=0.05, diffusion=0.003)]
 BONE_HU = 170
 CONTACT = 0.03  # how firmly soft tissue follows the lungs across the pleura
 RIGIDITY = 0.03  # how firmly it stays with the bones
