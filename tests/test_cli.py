@@ -59,7 +59,7 @@ def test_points_and_labels_are_carried_both_ways(tmp_path, phantom, pair, result
     assert gaps(points(tmp_path / "p.csv"), points(pair / f"{to}_points.csv")).mean() < 1
     depths = {"fixed": 20, "moving": 0}
     labels = {
-        side: phantom.tumour("free", depth).voxels * np.int32(70000) + phantom.lungs(depth).voxels
+        side: phantom.tumour("free", depth).voxels.astype(np.int32) * 70000 + phantom.lungs(depth).voxels
         for side, depth in depths.items()
     }
     write_image(tmp_path / "l.nrrd", Image(labels[source], phantom.grid))
