@@ -27,7 +27,8 @@ def environment(name, *requirements):
         venv.create(folder, with_pip=True)
     if not stamp.exists():
         print(f"Installing into {name}; this takes a few minutes, once.", flush=True)
-        for packages in ([TORCH], [TORCH, *requirements]):  # torch first, or pip may pick another build
+        # An old pip cannot resolve MONAI Label. torch comes before the rest, or pip may pick another build.
+        for packages in (["--upgrade", "pip"], [TORCH], [TORCH, *requirements]):
             subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], cwd=ROOT, check=True)
         stamp.touch()
     return python
