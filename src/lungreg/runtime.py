@@ -18,7 +18,8 @@ from tqdm import tqdm
 from lungreg.errors import InputError
 
 STAGES = ("startup", "read", "register", "check", "write", "report")
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 _THREADS_HALVED = threading.Lock()
 
 

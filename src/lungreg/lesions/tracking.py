@@ -115,7 +115,7 @@ class Tracking:
                 number,
                 site.places,
                 site.radius,
-                [lesion and lesion.voxels for lesion in site.lesions],
+                [lesion.voxels if lesion else None for lesion in site.lesions],
                 [row for row in rows if row["id"] == number],
             )
             for number, site in enumerate(self.sites, 1)
