@@ -17,7 +17,7 @@ from lungreg.solver.gauss_newton import Anchor, Level, best_start, solve_levels,
 from lungreg.solver.texture import Texture
 
 BONE_LEVELS = [Level(28, 4, 6, bending=0.6, diffusion=0.002), Level(24, 4, 4, bending=0.6, diffusion=0.002)]
-LEVELS = [Level(21, 3, 5, bending=0.05, diffusion=0.003), Level(18, 3, 3, bending=0.05, diffusion=0.003)]
+LEVELS = [Level(18, 3, 6, bending=0.05, diffusion=0.003)]
 BONE_HU = 170
 CONTACT = 0.03  # how firmly soft tissue follows the lungs across the pleura
 RIGIDITY = 0.03  # how firmly it stays with the bones

@@ -19,7 +19,7 @@ WALL_HU = -200
 NOISE_HU = 35.0
 MARGIN_MM = 9.0
 FINEST_MM, COARSE_MM = 1.6, 3.0
-BODY_MM = 70.0  # how far from the lungs the body is registered
+BODY_MM = 50.0  # how far from the lungs the body is registered
 BLUR = 0.48  # the Gaussian's width, in samples
 WINDOW = 1.5  # the normalising window's width, in samples
 
