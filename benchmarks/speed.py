@@ -11,10 +11,7 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 import timeit
-import urllib.parse
-import urllib.request
 
 import numpy as np
 import torch
@@ -104,43 +101,9 @@ def commands():
         row(name, *(both(*LUNGREG, *job, "--overwrite") for job in jobs), f"{timed(*LUNGREG, '--help')[0]:.2f} s")
 
 
-def _label_requests(studies, names):
-    """Seconds for a second request for each pair; the first would serve as well, as the server starts warm."""
-    command = [
-        os.environ.get("LABEL_PYTHON", sys.executable),
-        "-m",
-        "lungreg",
-        "label",
-        "--studies",
-        studies,
-        "--port",
-        "8765",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            next(line for line in server.stdout if "is serving" in line)
-            for name in [names[0], *names]:
-                form, start = (
-                    urllib.parse.urlencode({"params": json.dumps({"moving": f"{name}m"})}),
-                    time.perf_counter(),
-                )
-                urllib.request.urlopen(
-                    f"http://127.0.0.1:8765/infer/propagate_label?image={name}f", form.encode(), 120
-                ).read()
-                yield time.perf_counter() - start
-        finally:
-            server.terminate()
-
-
 def interfaces():
-    studies = OUT / "studies"
-    (studies / "labels/final").mkdir(parents=True, exist_ok=True)
-    for number, folder in enumerate(inputs().values()):
-        for source, target in (("fixed", "{}f"), ("moving", "{}m"), ("moving_mask", "labels/final/{}m")):
-            shutil.copyfile(folder / f"{source}.nii.gz", studies / f"{target.format(number)}.nii.gz")
-    requests = list(_label_requests(studies, range(3)))[1:]
-    row("input", "Python, in memory", "Dlung bundle", "CDIDN bundle", "MONAI Label request")
-    for (name, folder), request in zip(inputs().items(), requests, strict=True):
+    row("input", "Python, in memory", "Dlung bundle", "CDIDN bundle")
+    for name, folder in inputs().items():
         scans = [lungreg.read_scan(path) for path in pair_files(folder)[0]]
         python = min(sum(lungreg.register(*scans).seconds.values()) for _ in range(2))
         run = [
@@ -158,7 +121,9 @@ def interfaces():
         bundles = [
             both(*run, "--config_file", ROOT / f"bundles/{b}/configs/inference.json") for b in ("dlung", "cdidn")
         ]
-        row(name, f"{python:.1f} s", *bundles, f"{request:.1f} s")
+        row(name, f"{python:.1f} s", *bundles)
+    label_python = os.environ.get("LABEL_PYTHON", sys.executable)
+    subprocess.run([label_python, ROOT / "benchmarks/label.py"], check=True)
 
 
 def together():

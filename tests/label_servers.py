@@ -91,7 +91,11 @@ class Slicer:
         return raised.value.msg
 
     def load(self, path, name, from_disk=True):
+        """Since 5.8, Slicer reverses the slices of a left-handed file."""
         self.volume, self.name, self.from_disk = sitk.ReadImage(path), name, from_disk
+        self.was_reversed = np.linalg.det(np.reshape(self.volume.GetDirection(), (3, 3))) < 0
+        if self.was_reversed:
+            self.volume = self.volume[:, :, ::-1]
         self.segments = dict.fromkeys(self.info["labels"], np.zeros(self.volume.GetSize()[::-1], bool))
 
     def open(self, study):

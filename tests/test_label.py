@@ -12,6 +12,7 @@ from label_servers import Slicer, halves, label_server, listens_on_loopback_alon
 from requests_toolbelt import MultipartDecoder
 
 import lungreg
+from lungreg.geometry import Image
 from lungreg.io.images import read_field, read_image, write_image
 from lungreg.simulation.nodules import Nodule
 from lungreg.simulation.phantom import Phantom
@@ -109,11 +110,12 @@ def test_a_check_verdict_is_shown_before_its_label(slicer, studies):
     whole = read_image(studies / "after.nii.gz")
     depth, rows, columns = whole.grid.shape
     write_image(studies / "short.nii.gz", whole.crop([slice(0, size) for size in (int(0.7 * depth), rows, columns)]))
-    slicer.open("short")
-    text = slicer.error(slicer.run, "propagate_label", moving="before")
-    assert "verdict is check" in text and "label 7: The other scan does not reach" in text and slicer.shown() == []
-    assert slicer.run("propagate_label", moving="before", accept_check=True)["verdict"] == "check"
-    assert slicer.shown() == ["label 3", "label 7"]
+    for _ in range(2):  # having seen one warning does not turn off the next
+        slicer.open("short")
+        text = slicer.error(slicer.run, "propagate_label", moving="before")
+        assert "verdict is check" in text and "label 7: The other scan does not reach" in text and slicer.shown() == []
+        assert slicer.run("propagate_label", moving="before")["verdict"] == "check"
+        assert slicer.shown() == ["label 3", "label 7"]
 
 
 def test_slicer_shows_each_lesion_and_tracks_the_one_under_a_click(slicer):
@@ -126,6 +128,76 @@ def test_slicer_shows_each_lesion_and_tracks_the_one_under_a_click(slicer):
     assert slicer.shown() == ["stable"] and dice(slicer.segments["stable"], stable) > 0.9
     assert row["later_mm3"] == pytest.approx(np.pi / 6 * 14**3, rel=0.15)
     assert "outside" in slicer.error(slicer.click, "lungs", [-50, 0, 0], moving="before")
+    assert "lies under the click" in slicer.error(slicer.click, "lungs", [1, 1, 1], moving="before")
+    older_click = {"lungs": [click], "label": "my own segment", "moving": "before"}
+    assert "No click came" in slicer.error(slicer.run, "track_lesion", **older_click)
+
+
+def test_a_left_handed_scan_is_clicked_and_labelled_in_the_right_slice(slicer, server, studies, tmp_path):
+    scan = read_image(studies / "after.nii.gz")
+    write_image(studies / "dcm2niix.nii.gz", Image(scan.voxels[:, ::-1], scan.grid.reordered([0, 1, 2], [1])))
+    file = sitk.ReadImage(studies / "dcm2niix.nii.gz")
+    in_file = file.TransformPhysicalPointToIndex(NEW.tolist())
+    slicer.open("dcm2niix")
+    assert not slicer.was_reversed, "older versions of Slicer must count the slices alike"
+    download = requests.get(f"{server}/datastore/image", params={"image": "dcm2niix"}, timeout=120)
+    (tmp_path / "remote.nii.gz").write_bytes(download.content)
+    assert sitk.ReadImage(tmp_path / "remote.nii.gz").GetDirection() == slicer.volume.GetDirection()
+
+    (row,) = slicer.click("lungs", slicer.volume.TransformPhysicalPointToIndex(NEW.tolist()), moving="before")[
+        "lesions"
+    ]
+    assert row["change"] == "new" and [row[f"later_{axis}"] for axis in "xyz"] == pytest.approx(NEW, abs=2)
+    script = ask(server, "track_lesion", "dcm2niix", moving="before", foreground=[in_file])
+    assert answer(script, tmp_path / "lesion.nii.gz")["lesions"] == [row]
+    slicer.submit()
+    saved = sitk.ReadImage(studies / "labels/final/dcm2niix.nrrd")
+    assert saved.GetDirection() == file.GetDirection() and saved[in_file] > 0
+    slicer.open("dcm2niix")
+    assert slicer.shown() == ["new"]
+
+
+def test_files_of_one_name_are_neither_mistaken_nor_lost(slicer, server, studies, tmp_path):
+    labels, lungs = studies / "labels/final", halves(OTHER.lungs(0), 1, 2)
+    shutil.copy(studies / "other.nii.gz", studies / "twin.nii.gz")
+    write_image(elsewhere := tmp_path / "linked.nrrd", lungs)
+    (labels / "twin.nrrd").symlink_to(elsewhere)
+    slicer.open("twin")
+    write_image(labels / "twin.nii.gz", OTHER.lungs(8))
+    assert "Remove all but one" in slicer.error(slicer.run, "saved_label")
+    earlier, linked = contents(studies), elsewhere.read_bytes()
+    slicer.segments = {"lungs": lungs.voxels == 1}
+    slicer.submit()
+    assert elsewhere.read_bytes() == linked and set(earlier.values()) <= set(contents(studies).values())
+    slicer.open("twin")
+    assert slicer.shown() == ["lungs"]
+
+    far = Image(lungs.voxels, lungs.grid.window([1000, 0, 0], lungs.grid.shape))
+    write_image(tmp_path / "far.nrrd", far)
+    assert "outside the study" in slicer.error(slicer.client.save_label, "twin", str(tmp_path / "far.nrrd"))
+    for route in ("", "image", "label"):
+        assert not requests.delete(f"{server}/datastore/{route}?id=twin&tag=final", timeout=120).ok
+    write_image(studies / "twin.nrrd", OTHER.scan(8))
+    assert "different scans of one name" in slicer.error(slicer.open, "twin")
+
+
+def test_slicers_own_file_is_a_label_even_with_hundreds_of_segments(slicer, studies):
+    shutil.copy(studies / "other.nii.gz", studies / "many.nii.gz")
+    label = sitk.Image(sitk.ReadImage(studies / "many.nii.gz").GetSize(), sitk.sitkUInt16)
+    label.CopyInformation(sitk.ReadImage(studies / "many.nii.gz"))
+    for number in range(300):
+        label[number % 20, number // 20, 0] = number + 1
+        label.SetMetaData(f"Segment{number}_Name", f"nodule {number}")
+        label.SetMetaData(f"Segment{number}_LabelValue", str(number + 1))
+    sitk.WriteImage(label, studies / "labels/final/many.seg.nrrd")
+    slicer.open("many")
+    (studies / "labels/final/many.seg.nrrd").unlink()
+    assert slicer.shown() == [f"nodule {number}" for number in range(300)] and slicer.segments["nodule 299"][0, 14, 19]
+
+
+def test_a_browsers_address_bar_shows_the_values_that_scripts_get(server):
+    typed = requests.get(f"{server}/info/", headers={"User-Agent": "Mozilla/5.0"}, timeout=120).json()
+    assert typed["models"]["lesion_change"]["labels"]["new"] == 1
 
 
 def test_a_scan_from_disk_is_run_and_submitted_and_nothing_is_lost(slicer, studies):

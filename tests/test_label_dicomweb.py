@@ -3,6 +3,8 @@
 import http.client
 import io
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlsplit
 
 import highdicom
@@ -15,13 +17,17 @@ from label_servers import Slicer, halves, label_server, listens_on_loopback_alon
 from playwright.sync_api import expect, sync_playwright
 
 import lungreg
+from lungreg.errors import InputError
 from lungreg.geometry import Image
 from lungreg.io.dicom.seg import write_seg
+from lungreg.io.images import read_image
+from lungreg.label.dicomweb import Archive, Listed
 from lungreg.simulation.nodules import Nodule
 from lungreg.simulation.phantom import Phantom
 
 PHANTOM, NODULE = Phantom(3.0), np.array([80.0, -30, -20])
 EARLIER, LATER = "1.2.3.41.1", "1.2.3.42.1"
+SCOUT, NAMESAKE = "1.2.3.43.1", "1.2.3.44.1"
 PATIENCE_MS = 300_000  # the viewer draws without a graphics card
 SEGMENTS = """() => {
     const voxels = cornerstone.cache.getVolume("1").getScalarData();
@@ -44,7 +50,10 @@ def phases():
 
 @pytest.fixture(scope="module")
 def archive(phases, tmp_path_factory):
-    """It also holds two visits of another patient, stored from head to foot, with a nodule that grows."""
+    """It also holds two visits of another patient, stored from head to foot, with a nodule that grows.
+
+    Between those lie a visit with a scout view alone, and a labelled scan of someone else with the same patient ID.
+    """
     folder = tmp_path_factory.mktemp("orthanc")
     lungs = halves(lungreg.segment(phases[0]), 1, 2)
     write_seg(folder / "label.dcm", lungs, {1: "right lung", 2: "left lung"}, phases[0].series, lesions=False)
@@ -56,6 +65,16 @@ def archive(phases, tmp_path_factory):
             downward = Image(scan.voxels[::-1], scan.grid.reordered([0, 1, 2], [0]))
             tags = {"SeriesInstanceUID": uid, "StudyInstanceUID": uid[:-2], "StudyDate": date}
             store(address, write_series(folder / uid, downward, **tags))
+        for uid, slices, tags in ((SCOUT, 1, {}), (NAMESAKE, 8, {"PatientBirthDate": "19800101"})):
+            tags |= {"SeriesInstanceUID": uid, "StudyInstanceUID": uid[:-2], "StudyDate": "20240601"}
+            store(address, write_series(folder / uid, scan.crop([slice(0, slices), *[slice(0, 32)] * 2]), **tags))
+        namesake = read_image(folder / NAMESAKE)
+        whole = Image(np.ones(namesake.grid.shape, np.uint8), namesake.grid)
+        write_seg(folder / "ahead.dcm", whole, {1: "lungs"}, namesake.series)
+        ahead = pydicom.dcmread(folder / "ahead.dcm")
+        ahead.ContentDate = "20990101"
+        ahead.save_as(folder / "ahead.dcm")
+        store(address, [folder / "ahead.dcm"])
         yield address
 
 
@@ -152,6 +171,14 @@ def test_ohif_tracks_the_lesion_under_a_click_and_shows_refusals(server, page):
     page.wait_for_function(f"() => Object.keys(({SEGMENTS})()).length")
     assert page.evaluate(SEGMENTS) == {"grown": pytest.approx(np.pi / 6 * 20**3 / 3.0**3, rel=0.2)}
 
+    rename = """([old, name]) => {
+        const { segments } = services.segmentationService.getSegmentation("1");
+        services.segmentationService.setSegmentLabel("1", segments.find(one => one?.label === old).segmentIndex, name);
+    }"""
+    page.evaluate(rename, ["lungs", "my own"])
+    page.locator("label", has_text="Auto-Segmentation").click()
+    assert 'no segment called "lungs"' in run(page, "Segmentation", "lung_segmentation")
+
 
 def test_slicer_saves_and_propagates_on_the_same_server(archive, server, phases, tmp_path):
     slicer = Slicer(server, tmp_path)
@@ -173,6 +200,50 @@ def test_slicer_saves_and_propagates_on_the_same_server(archive, server, phases,
     slicer.open(titles[LATER])
     assert "another patient" in slicer.error(slicer.run, "propagate_label", moving=titles[phases[0].series.uid])
     assert slicer.run("propagate_label")["moving"] == EARLIER and dice(slicer.segments["Lunge ü"], drawn) > 0.98
+
+
+def test_the_default_is_no_scout_and_no_other_person_of_the_same_id(server, tmp_path):
+    slicer = Slicer(server, tmp_path)
+    titles = {title.split()[-1]: title for title in slicer.info["strategies"]["choose_study"]["config"]["study"]}
+    assert f"{titles[SCOUT]} is a 2D image" in slicer.error(slicer.open, titles[SCOUT])
+    slicer.open(titles[LATER])
+    assert slicer.run("lesion_change")["moving"] == EARLIER and slicer.shown() == ["grown"]
+
+
+def test_a_submitted_label_outranks_a_seg_that_is_dated_ahead(server, tmp_path):
+    slicer = Slicer(server, tmp_path)
+    (title,) = (one for one in slicer.info["strategies"]["choose_study"]["config"]["study"] if one.endswith(NAMESAKE))
+    slicer.open(title)
+    slicer.segments["stable"] = slicer.segments.pop("lungs")
+    slicer.submit()
+    slicer.open(title)
+    assert slicer.shown() == ["stable"]
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "error"),
+    [(200, {}, InputError), (200, {"Content-Length": "9999999"}, requests.RequestException),
+     (302, {"Location": "/elsewhere"}, requests.TooManyRedirects)],
+    ids=["files are missing", "it breaks off", "it redirects"],
+)  # fmt: skip
+def test_half_a_series_is_no_scan(tmp_path, status, headers, error):
+    paths, asked = write_series(tmp_path / "ct", Phantom(12.0).scan(0)), []
+
+    class Server(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(status)
+            for header in (headers | {"Content-Type": 'multipart/related; boundary="edge"'}).items():
+                self.send_header(*header)
+            self.end_headers()
+            parts = [b"\r\n--edge\r\nContent-Type: application/dicom\r\n\r\n" + path.read_bytes() for path in paths[:3]]
+            self.wfile.write(b"".join(parts) + b"\r\n--edge--")
+
+    with HTTPServer(("127.0.0.1", 0), Server) as mock, pytest.raises(error):
+        threading.Thread(target=mock.handle_request, daemon=True).start()
+        series = Listed("1.2", "1.3", "", "", "", "", 1, "", len(paths), ())
+        Archive(f"http://127.0.0.1:{mock.server_port}").download(series, tmp_path)
+    assert asked == ["/studies/1.3/series/1.2"]
 
 
 def test_no_request_reaches_another_address_or_path(archive, server):

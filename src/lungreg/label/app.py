@@ -49,7 +49,7 @@ class LungregApp(MONAILabelApp):
 
     def init_datastore(self) -> tasks.Studies:
         if Path(self.studies).is_dir():
-            return FolderStudies(self.studies)
+            return FolderStudies(self.studies, Path(self.app_dir))
         login = settings.MONAI_LABEL_DICOMWEB_USERNAME, settings.MONAI_LABEL_DICOMWEB_PASSWORD
         return WebStudies(Archive(self.studies, login if any(login) else None), Path(self.app_dir))
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pydicom
 import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
@@ -21,6 +20,7 @@ _RESOURCE = re.compile(
     r"(/frames/[0-9,]+)?(/metadata|/rendered|/thumbnail|/bulk(/[0-9A-Fa-f]+)+)?/?"
 )
 _FIELDS = ("PatientID", "StudyDate", "StudyTime", "SeriesTime", "SeriesNumber", "SeriesDescription")
+_PERSON = ("PatientName", "PatientBirthDate", "IssuerOfPatientID")
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,15 @@ class Listed:
     number: int
     description: str
     instances: int
+    person: tuple[str, ...]
 
     @classmethod
     def of(cls, found: Dataset) -> Listed:
         patient, date, study_time, time, number, description = (str(found.get(key) or "").strip() for key in _FIELDS)
         uids = str(found.SeriesInstanceUID), str(found.StudyInstanceUID)
         instances = int(found.get("NumberOfSeriesRelatedInstances") or 0)
-        return cls(*uids, patient, date, study_time, time, int(number or 0), description, instances)
+        person = tuple(str(found.get(key) or "").strip(" ^").casefold() for key in _PERSON)
+        return cls(*uids, patient, date, study_time, time, int(number or 0), description, instances, person)
 
     @property
     def title(self) -> str:
@@ -52,6 +54,16 @@ class Listed:
     def is_of_same_patient(self, other: Listed) -> bool:
         """Without an ID, only being in one study shows it."""
         return self.patient == other.patient and (bool(self.patient) or self.study_uid == other.study_uid)
+
+    def patient_query(self) -> dict[str, str]:
+        """Search keys that find this patient's series. None for an ID that a server could read as a list, say."""
+        if not self.patient:
+            return {"StudyInstanceUID": self.study_uid}
+        return {"PatientID": self.patient} if re.fullmatch(r"[\w.-]+", self.patient, re.ASCII) else {}
+
+    def may_be_of_same_person(self, other: Listed) -> bool:
+        """Anonymisers give many people one ID, and two hospitals may use the same."""
+        return all(one == two or not (one and two) for one, two in zip(self.person, other.person, strict=True))
 
     def is_visit_before(self, other: Listed) -> bool:
         if self.study_uid == other.study_uid or not (self.date and other.date):
@@ -81,9 +93,10 @@ class Archive:
         self.client = DICOMwebClient(self.address, self.session)
         self.client.set_http_retry_params(retry=False)
 
-    def series(self, modality: str) -> list[Listed]:
-        fields = [*_FIELDS, "StudyInstanceUID", "NumberOfSeriesRelatedInstances"]
-        found = self.client.search_for_series(search_filters={"Modality": modality}, fields=fields, get_remaining=True)
+    def series(self, modality: str, **filters: str) -> list[Listed]:
+        fields = [*_FIELDS, *_PERSON, "StudyInstanceUID", "NumberOfSeriesRelatedInstances"]
+        filters["Modality"] = modality
+        found = self.client.search_for_series(search_filters=filters, fields=fields, get_remaining=True)
         listed = (Listed.of(Dataset.from_json(one)) for one in found)
         return [one for one in listed if re.fullmatch(_UID, one.uid) and re.fullmatch(_UID, one.study_uid)]
 
@@ -92,16 +105,20 @@ class Archive:
         return [Dataset.from_json(one, bulk_data_uri_handler=lambda uri: b"") for one in found]
 
     def download(self, series: Listed, folder: Path) -> None:
-        as_stored = (("application/dicom", "*"),)
-        for number, dataset in enumerate(self.client.retrieve_series(series.study_uid, series.uid, as_stored)):
-            dataset.save_as(folder / f"{number}.dcm")
+        """File by file, so that the whole answer is never held."""
+        count, as_stored = 0, (("application/dicom", "*"),)
+        for count, dataset in enumerate(self.client.iter_series(series.study_uid, series.uid, as_stored), 1):
+            dataset.save_as(folder / f"{count}.dcm")
+        if count < series.instances:
+            raise InputError(f"The DICOMweb server sent {count} of {series.instances} files. Try again.")
 
-    def instance(self, series: Listed, uid: str, path: Path) -> Dataset:
-        self.client.retrieve_instance(series.study_uid, series.uid, uid).save_as(path)
-        return pydicom.dcmread(path)
+    def instance(self, series: Listed, uid: str) -> Dataset:
+        dataset = self.client.retrieve_instance(series.study_uid, series.uid, uid)
+        dataset.filename = f"The series {series.title}"
+        return dataset
 
-    def store(self, path: Path) -> None:
-        if self.client.store_instances([pydicom.dcmread(path)]).get("FailedSOPSequence"):
+    def store(self, dataset: Dataset) -> None:
+        if self.client.store_instances([dataset]).get("FailedSOPSequence"):
             raise InputError("The DICOMweb server refused to store the label.")
 
     def relay(self, method: str, path: str, query: str, headers: dict[str, str], body: bytes) -> requests.Response:

@@ -36,9 +36,15 @@
     return open.call(this, method, url.href, ...more);
   };
 
+  function segmentNames() {
+    const { segments } = window.services.segmentationService.getSegmentation("1");
+    return segments.filter(Boolean).map((segment) => ({ name: segment.label, idx: segment.segmentIndex }));
+  }
+
   const send = XMLHttpRequest.prototype.send;
   XMLHttpRequest.prototype.send = function (body) {
     if (body instanceof FormData && body.has("params")) {
+      body.set("params", JSON.stringify({ ...JSON.parse(body.get("params")), label_info: segmentNames() }));
       tell("");
       this.addEventListener("loadend", () => {
         const otherwise = this.status === 200 ? "" : "The server failed, or did not answer.";
@@ -52,10 +58,8 @@
   function submit() {
     const volume = window.cornerstone.cache.getVolume("1");
     if (!volume) return tell("There is no label yet. Connect, and run a task or draw.");
-    const { segments } = window.services.segmentationService.getSegmentation("1");
-    const names = segments.filter(Boolean).map((segment) => ({ name: segment.label, idx: segment.segmentIndex }));
     const form = new FormData();
-    form.set("params", JSON.stringify({ label_info: names }));
+    form.set("params", "{}");
     const unshared = new Uint8Array(volume.getScalarData()); // a Blob takes no shared memory
     form.set("label", new Blob([unshared]), "label.bin");
     const request = new XMLHttpRequest();

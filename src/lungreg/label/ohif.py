@@ -16,7 +16,7 @@ from lungreg.geometry import Grid, Image
 from lungreg.io.dicom.slices import slices_of
 from lungreg.io.images import DicomImage
 from lungreg.label.dicomweb import Archive
-from lungreg.label.names import BACKGROUND, Labels, numbered
+from lungreg.label.names import BACKGROUND, Labels, names_in, numbered
 from lungreg.label.tasks import CHANGES
 
 MOST_SEGMENTS = 255  # it keeps a byte for each voxel
@@ -37,6 +37,10 @@ class Segments:
     def add(self, names: Any) -> dict[str, int]:
         self.numbers = numbered([*self.numbers, *names])
         return self.numbers
+
+    def of_page(self, request: dict[str, Any], names: Any) -> dict[str, int]:
+        """The page's own numbers, if it sent them: its user may have added, renamed or deleted segments."""
+        return {name: value for value, name in names_in(request).items()} or self.add(names)
 
     def info(self, info: dict[str, Any]) -> dict[str, Any]:
         """It drops the first name, and shows a list of options as their indices."""
@@ -65,9 +69,9 @@ def grid_of(scan: Any) -> Grid:
 
 def label_for(label: Labels, numbers: dict[str, int], grid: Grid) -> bytes:
     """OHIF decodes the answer as UTF-8 and takes each character for a byte, so the NRRD is raw, and sent as text."""
+    if missing := [name for name in label.names.values() if numbers.get(name, np.inf) > MOST_SEGMENTS]:
+        raise InputError(f'OHIF has no segment called "{missing[0]}". Add one of that name, or reload the page.')
     voxels = label.renumbered(numbers).standard().ordered_like(grid).voxels
-    if voxels.max() > MOST_SEGMENTS:
-        raise InputError(f"The server's labels have over {MOST_SEGMENTS} names, and OHIF cannot show this one.")
     sizes = " ".join(map(str, grid.shape[::-1]))
     header = f"NRRD0004\ntype: uint16\ndimension: 3\nsizes: {sizes}\nendian: little\nencoding: raw\n\n"
     return (header + voxels.astype("<u2").tobytes().decode("latin-1")).encode()

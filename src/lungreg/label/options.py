@@ -25,6 +25,5 @@ def choice(request: Request, option: str, choices: Sequence[str]) -> str:
     return value
 
 
-def is_on(request: Request, option: str) -> bool:
-    """True unless it is turned off."""
-    return str(request.get(option, True)).lower() not in ("false", "0")
+def is_on(request: Request, option: str, default: bool) -> bool:
+    return str(request.get(option, default)).lower() not in ("false", "0")

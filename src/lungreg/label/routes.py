@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
+import numpy as np
 from fastapi import APIRouter, Form, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
 from monailabel.endpoints import activelearning, datastore
@@ -20,13 +21,15 @@ from lungreg.io.images import WRITABLE, write_field, write_image
 from lungreg.label import ohif
 from lungreg.label.app import LungregApp
 from lungreg.label.names import Labels
-from lungreg.label.options import choice
+from lungreg.label.options import choice, is_on
+from lungreg.label.tasks import Answer, Withheld
 from lungreg.label.uploads import read_upload, suffix_of
 from lungreg.label.web import WebStudies
 
 KEPT_SESSIONS = 8  # Slicer sends a scan again if its session is gone
 _MESSAGE_CHARACTERS = 2000
 _BYTES = "application/octet-stream"
+_NOT_SERVED = ("api_save_label", "api_remove_image", "api_remove_label")
 _FOR_DICOMWEB = ("api_datastore", "api_add_image", "api_download_image", "api_get_image_info")
 Params = Annotated[str, Form()]
 
@@ -50,15 +53,14 @@ def _received(upload: UploadFile, folder: Path) -> Path:
 
 
 def _write(folder: Path, request: dict[str, Any], value: Any, numbers: dict[str, int]) -> Path:
-    """A label has the type that the viewer asks for, if that holds every value."""
+    """A label has the type that the viewer asks for, or a wider one if its values need it."""
     path = folder / f"result{choice(request, 'result_extension', WRITABLE[1:] + WRITABLE[:1])}"
     if isinstance(value, Labels):
         value = value.renumbered(numbers)
         if request.get("result_dtype"):
             dtype = choice(request, "result_dtype", ("uint8", "uint16", "int16", "int32", "float32"))
-            if (most := value.voxels.max()).astype(dtype) != most:
-                raise InputError(f"The labels go up to {most}, which result_dtype {dtype} cannot hold.")
-            value = replace(value, voxels=value.voxels.astype(dtype, copy=False))
+            wide_enough = np.promote_types(dtype, np.min_scalar_type(int(value.voxels.max())))
+            value = replace(value, voxels=value.voxels.astype(wide_enough, copy=False))
     write_field(path, value) if isinstance(value, Deformation) else write_image(path, value)
     return path
 
@@ -84,6 +86,7 @@ class Routes:
         self.app, self.studies, self.scratch = app, app.datastore(), Path(app.app_dir)
         self.segments = ohif.Segments()
         self.sessions: dict[str, Path] = {}
+        self.withheld: dict[tuple[str, ...], Answer] = {}
 
     def routers(self) -> list[APIRouter]:
         own, is_web = APIRouter(), isinstance(self.studies, WebStudies)
@@ -93,15 +96,15 @@ class Routes:
         own.put("/session/")(self.create_session)
         own.get("/session/{session_id}")(self.session)
         own.get("/train/")(self.training)
-        stock = [route for route in datastore.router.routes if route.name != "api_save_label"]
+        stock = [route for route in datastore.router.routes if route.name not in _NOT_SERVED]
         stock = [route for route in stock if not is_web or route.name in _FOR_DICOMWEB]
         viewer = [ohif.viewer(self.studies.archive)] if is_web else []
         return [own, APIRouter(routes=stock), activelearning.router, *viewer]
 
     async def info(self, request: Request) -> dict[str, Any]:
-        """OHIF, the one client in a browser, reads this by other rules than Slicer."""
-        in_browser = request.headers.get("user-agent", "").startswith("Mozilla")
-        return self.segments.info(self.app.info()) if in_browser else self.app.info()
+        """OHIF, the one client that asks from a page, reads this by other rules than Slicer."""
+        from_page = "referer" in request.headers or "origin" in request.headers
+        return self.segments.info(self.app.info()) if from_page else self.app.info()
 
     async def training(self) -> dict[str, Any]:
         """Both viewers ask whether a network is being trained."""
@@ -121,12 +124,25 @@ class Routes:
 
     def _open(self, image: Any, session_id: str) -> dict[str, Any]:
         if not session_id:
-            study = self.studies.find(image)
-            return {"study": study, "image": self.studies.scan(study)}
+            return {"study": self.studies.find(image), "upload": None, "grid": None}
         if session_id not in self.sessions:
             raise InputError("The uploaded scan is no longer on the server. Send it again.")
         scan = read_upload(self.sessions[session_id])
-        return {"study": image if self.studies.holds(image, scan) else None, "image": scan}
+        return {"study": image if self.studies.holds(image, scan) else None, "upload": scan, "grid": scan.grid}
+
+    def _answer(self, model: str, request: dict[str, Any], asked: tuple[str, ...]) -> Answer:
+        """With `warn_first`, a `check` result is kept back, and given only if the same is asked next.
+
+        A tick to accept it would stay set in Slicer, and hide the verdict of every later study.
+        """
+        withheld, self.withheld = self.withheld, {}
+        if asked in withheld:
+            return withheld[asked]
+        value, figures = self.app.task(model)(request)
+        if figures.get("verdict") == "check" and is_on(request, "warn_first", False):
+            self.withheld[asked] = value, figures
+            raise Withheld("The verdict is check.", figures, "To see the result all the same, run this again.")
+        return value, figures
 
     async def infer(
         self,
@@ -140,25 +156,29 @@ class Routes:
         if file:
             raise InputError("A task takes a study, or a session, and no file.")
         task, request = self.app.task(model), _parsed(params)
-        self.studies.refresh()
-        request |= self._open(request.get("image", image), session_id) | {"grid": None}
+        named = request.get("image") or image
+        self.studies.refresh(named)
+        request |= self._open(named, session_id)
         if is_ohif := "restore_label_idx" in request:
-            request = {"accept_check": False} | request | {"grid": ohif.grid_of(request["image"]), "output": "label"}
-        value, figures = task(request)
-        numbers = self.segments.add(task.numbers()) if is_ohif else task.numbers()
+            grid = ohif.grid_of(task.open_scan(request))
+            request = {"warn_first": True} | request | {"grid": grid, "output": "label"}
+        value, figures = self._answer(model, request, asked=(model, image, session_id, params))
+        numbers = self.segments.of_page(request, task.numbers()) if is_ohif else task.numbers()
         if isinstance(value, Labels):
             figures["label_names"] = numbers
-        if is_ohif:
-            content = ohif.label_for(value, numbers, request["grid"])
-            return _response(output, "result.nrrd", content, figures | {"centroids": {}})
+            if is_ohif:
+                content = ohif.label_for(value, numbers, request["grid"])
+                return _response(output, "result.nrrd", content, figures | {"centroids": {}})
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             path = _write(Path(folder), request, value, numbers)
+            response = _response(output, path.name, path.read_bytes(), figures)
             if request.get("save_label") and isinstance(value, Labels):
                 self.studies.save_label(request["study"], str(path), "original", {"params": figures})
-            return _response(output, path.name, path.read_bytes(), figures)
+            return response
 
     async def save_label(self, image: str, label: UploadFile, params: Params = "{}", tag: str = "") -> Response:
-        info = _parsed(params)
+        info, self.withheld = _parsed(params), {}
+        self.studies.refresh(image)
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             if label.filename == "label.bin":
                 grid, path = ohif.grid_of(self.studies.scan(self.studies.find(image))), Path(folder, "label.nii")

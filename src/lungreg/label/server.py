@@ -42,7 +42,7 @@ def _server(loopback: bool) -> Any:
     from fastapi.responses import JSONResponse
     from monailabel.interfaces.exception import ImageNotFoundException, LabelNotFoundException
     from monailabel.interfaces.utils.app import app_instance
-    from requests import RequestException
+    from requests import ConnectionError, RequestException, Timeout
 
     from lungreg.label.routes import Routes, message
 
@@ -63,7 +63,8 @@ def _server(loopback: bool) -> Any:
 
     @app.exception_handler(RequestException)
     def explain_archive(request: Any, error: Exception) -> Any:
-        detail = f"The DICOMweb server failed ({error})."
+        cause = "does not answer" if isinstance(error, ConnectionError | Timeout) else f"failed ({error})"
+        detail = f"The DICOMweb server {cause}. Try again when it is running."
         return JSONResponse({"detail": detail}, 502, message(detail))
 
     app.add_middleware(CORSMiddleware, allow_origins=["*"], allow_methods=["*"], allow_headers=["*"])

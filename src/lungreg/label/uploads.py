@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lungreg.errors import InputError
 from lungreg.geometry import Image
+from lungreg.geometry import morphology as morph
 from lungreg.io.images import read_image
+from lungreg.label.names import Labels, names_in
 
 SUFFIXES = (".nii.gz", ".nii", ".nrrd")
 
@@ -43,6 +47,14 @@ def segment_names(path: Path) -> dict[int, str]:
     names = dict(re.findall(r"^Segment(\d+)_Name:=(.*)$", header, re.M))
     values = re.findall(r"^Segment(\d+)_LabelValue:=(\d+)$", header, re.M)
     return {int(value): names[segment] for segment, value in values if segment in names}
+
+
+def read_label(path: Path, info: Mapping[str, Any], scan: Image) -> Labels:
+    """An uploaded label for `scan`."""
+    label = Labels.of(read_upload(path), names_in(info) | segment_names(path))
+    if label.names and not scan.grid.contains(label.image.crop(morph.box_around(label.image.voxels > 0)).grid.centre):
+        raise InputError("The label lies outside the study's scan. Is it another study's?")
+    return label
 
 
 def is_same_scan(one: Image, other: Image) -> bool:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pydicom
+from pydicom.valuerep import DT
 
 from lungreg.errors import InputError
 from lungreg.geometry import Image
 from lungreg.io.dicom.seg import can_reference, read_seg, segment_label, write_seg
 from lungreg.io.images import DicomImage, read_image, write_image
 from lungreg.label.dicomweb import Archive, Listed
-from lungreg.label.names import BACKGROUND, Labels, names_in, numbered
-from lungreg.label.uploads import read_upload, segment_names
+from lungreg.label.names import BACKGROUND, Labels, numbered
+from lungreg.label.slicer import right_handed
+from lungreg.label.uploads import read_label
 
 _CACHED_SCANS = 3  # a pair, and the next visit
+_MOST_SCOUTS = 4  # files in a series of scout views or dose reports
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,14 @@ class _Seg:
     names: list[str]
 
 
+def _date_after(dataset: pydicom.Dataset, earlier: _Seg) -> None:
+    """The newest SEG counts, and an earlier one may be dated ahead of this machine's clock, as by another zone's."""
+    if f"{dataset.ContentDate}{dataset.ContentTime}" <= earlier.written:
+        with suppress(ValueError):
+            after = DT(earlier.written) + dt.timedelta(seconds=1)
+            dataset.ContentDate, dataset.ContentTime = f"{after:%Y%m%d}", f"{after:%H%M%S}"
+
+
 class WebStudies:
     """It has the methods of `FolderStudies`, and those of MONAI Label's datastore that viewers reach."""
 
@@ -39,12 +53,23 @@ class WebStudies:
         self.archive, self.scratch = archive, scratch
         self._fetch = lru_cache(_CACHED_SCANS)(self._download)
         self._segs_in = cache(self._read_segs)
+        self.series: dict[str, Listed] = {}
+        self.segs: list[_Seg] = []
         self.refresh()
 
-    def refresh(self) -> None:
-        self.series = {one.uid: one for one in sorted(self.archive.series("CT"), key=lambda one: one.title)}
-        segs = (seg for series in self.archive.series("SEG") for seg in self._segs_in(series))
-        self.segs = sorted(segs, key=lambda seg: (seg.written, seg.uid))
+    def refresh(self, study: Any = None) -> None:
+        """For a study that is known, only its patient's series are asked for, as an archive may be large."""
+        known = self.series.get(str(study))
+        query = known.patient_query() if known else {}
+
+        def stays(one: Listed) -> bool:
+            return bool(known and query and not one.is_of_same_patient(known))
+
+        series = [*filter(stays, self.series.values()), *self.archive.series("CT", **query)]
+        segs = {seg.uid: seg for seg in self.segs if stays(seg.series)}
+        segs |= {seg.uid: seg for one in self.archive.series("SEG", **query) for seg in self._segs_in(one)}
+        self.series = {one.uid: one for one in sorted(series, key=lambda one: one.title)}
+        self.segs = sorted(segs.values(), key=lambda seg: (seg.written, seg.uid))
 
     def _read_segs(self, series: Listed) -> list[_Seg]:
         return [
@@ -60,11 +85,19 @@ class WebStudies:
 
     def _download(self, series: Listed) -> tuple[DicomImage, tempfile.TemporaryDirectory[str]]:
         """The folder goes when the scan leaves the cache."""
-        folder = tempfile.TemporaryDirectory(dir=self.scratch)
+        folder, name = tempfile.TemporaryDirectory(dir=self.scratch), f"The series {series.title}"
         self.archive.download(series, Path(folder.name))
-        scan = read_image(folder.name)
+        try:
+            scan = read_image(folder.name)
+        except InputError as error:
+            raise InputError(str(error).replace(folder.name, name)) from error
         assert isinstance(scan, DicomImage)
-        return DicomImage(scan.voxels, scan.grid, f"The series {series.title}", series=scan.series), folder
+        return DicomImage(scan.voxels, scan.grid, name, series=scan.series), folder
+
+    def _is_scout(self, series: Listed) -> bool:
+        if not 0 < series.instances <= _MOST_SCOUTS:
+            return False
+        return all(int(header.get("NumberOfFrames") or 1) == 1 for header in self.archive.headers(series))
 
     def titles(self) -> dict[str, str]:
         return {series.title: uid for uid, series in self.series.items()}
@@ -89,12 +122,16 @@ class WebStudies:
             if earlier_visit and now.is_before(chosen):
                 raise InputError("The option moving names a later series. Open the later one, and name the earlier.")
             return chosen.uid
+        earlier = [one for one in own if one.may_be_of_same_person(now) and one.is_before(now)]
         if earlier_visit:
-            ranks = {one.uid: (one.date, one.study_time, one.instances) for one in own if one.is_visit_before(now)}
-            if ranks:
-                return max(ranks, key=ranks.__getitem__)
-        elif labelled := [one for one in own if one.is_before(now) and self._newest_seg(one.uid)]:
-            return max(labelled, key=lambda one: (one.date, one.study_time, one.time, one.number)).uid
+            fitting = (one for one in earlier if one.is_visit_before(now))
+            ranked = sorted(fitting, key=lambda one: (one.date, one.study_time, one.instances))
+        else:
+            fitting = (one for one in earlier if self._newest_seg(one.uid))
+            ranked = sorted(fitting, key=lambda one: (one.date, one.study_time, one.time, one.number))
+        for one in reversed(ranked):
+            if not self._is_scout(one):
+                return one.uid
         missing = "earlier study" if earlier_visit else "earlier series with a label"
         raise InputError(f"This patient has no {missing}. Name another series with the option moving.")
 
@@ -107,13 +144,13 @@ class WebStudies:
         if (seg := self._newest_seg(study)) is None:
             return None
         grid = self.scan(study).grid
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            segments = read_seg(self.archive.instance(seg.series, seg.uid, Path(folder, "label.dcm")), grid.spacing[0])
+        segments = read_seg(self.archive.instance(seg.series, seg.uid), grid.spacing[0])
         numbers, voxels = numbered(name for name, _ in segments), np.zeros(grid.shape, np.uint16)
         for name, mask in sorted(segments, key=lambda segment: -np.count_nonzero(segment[1].voxels)):
             framed = Image(np.pad(mask.voxels, 1), mask.grid.window([-1] * 3, np.add(mask.grid.shape, 2)))
             if name != BACKGROUND:
-                voxels[framed.within(grid, above=0.5).voxels > 0] = numbers[name]
+                box = grid.box(framed.grid.corners())
+                voxels[box][framed.on(grid.crop(box)).voxels > 0.5] = numbers[name]
         return Labels.of(Image(voxels, grid, "The saved label"), {value: name for name, value in numbers.items()})
 
     def label_names(self) -> list[str]:
@@ -129,27 +166,30 @@ class WebStudies:
 
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
         """Each label is a new SEG, so none is lost."""
-        self.refresh()
-        scan, file = self.scan(self.find(image_id)), Path(label_filename)
-        label = Labels.of(read_upload(file), names_in(label_info) | segment_names(file))
+        if label_tag != "final":
+            raise InputError("With a DICOMweb server a label has no tag: once saved, it is the series' label.")
+        study = self.find(image_id)
+        scan = self.scan(study)
+        label = read_label(Path(label_filename), label_info, scan)
         if not label.names:
             raise InputError("The label is empty, and a DICOM SEG cannot be.")
-        if not scan.grid.contains(label.image.grid.centre):
-            raise InputError(f"The label does not lie on its scan. {scan.name} is elsewhere.")
         if not can_reference(scan.series):
             raise InputError(f"{scan.name} lacks the UIDs by which a DICOM SEG would reference it.")
         numbers = numbered(label.names.values())
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             path, names = Path(folder, "label.dcm"), {value: name for name, value in numbers.items()}
             write_seg(path, label.renumbered(numbers), names, scan.series, lesions=False)
-            self.archive.store(path)
-        return image_id
+            dataset = pydicom.dcmread(path)
+        if earlier := self._newest_seg(study):
+            _date_after(dataset, earlier)
+        self.archive.store(dataset)
+        return study
 
     def get_image_uri(self, image_id: str) -> str:
         """Slicer takes a scan as one file."""
         scan, folder = self._fetch(self.series[self.find(image_id)])
-        if not (path := Path(folder.name, f"{image_id}.nii.gz")).exists():
-            write_image(path, scan)
+        if not (path := Path(folder.name, "scan.nii.gz")).exists():
+            write_image(path, right_handed(scan))
         return str(path)
 
     def get_image_info(self, image_id: str) -> dict[str, Any]:
