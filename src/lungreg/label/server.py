@@ -18,6 +18,7 @@ from lungreg.errors import InputError
 from lungreg.io.images import PathLike
 from lungreg.networks.model import SHIPPED, load_model
 
+_BLOCKS, _BLOCK_BYTES = 8, 60 << 20  # within what cli/process.py has the allocator keep
 _MAIN = """from monailabel.interfaces.app import MONAILabelApp
 
 import lungreg.label.app
@@ -103,6 +104,12 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
         os.environ.update(earlier)
 
 
+def _touch_memory() -> None:
+    """Fresh pages would cost the first request up to a second. The command line's allocator keeps these for it."""
+    blocks = [b"\1" * _BLOCK_BYTES for _ in range(_BLOCKS)]
+    blocks.clear()
+
+
 def serve_label(studies: PathLike, port: int = 8000, host: str = "127.0.0.1", bundles: Sequence[PathLike] = ()) -> None:
     """Run MONAI Label's server until it is interrupted. See docs/label.md.
 
@@ -132,6 +139,7 @@ def serve_label(studies: PathLike, port: int = 8000, host: str = "127.0.0.1", bu
             app = _server(_is_loopback(host))  # MONAI Label reads its settings as it is imported
         import uvicorn
 
+        _touch_memory()
         print(f"lungreg is serving on http://{host}:{port}", flush=True)
         if not Path(location).is_dir():
             print(f"OHIF is at http://{host}:{port}/ohif/", flush=True)
