@@ -136,6 +136,12 @@ def test_the_couch_values_are_itks(turned, tmp_path, capsys):
     assert gaps(by_matrix, mapped(by_field, points)).max() < 0.01
 
 
+def test_a_rigid_match_needs_bones(turned):
+    scans = [Image(scan.voxels.clip(max=100), scan.grid) for scan in (turned[0], turned[1].scan)]
+    with pytest.raises(lungreg.InputError, match="too little bone"):
+        lungreg.register(*scans, rigid=True)
+
+
 def test_landmarks_count_in_the_verdict(phantom):
     scans, (start, end) = (phantom.scan(20), phantom.scan(0)), phantom.landmarks(20, 0)
     good, bad = (lungreg.register(*scans, fixed_points=start, moving_points=np.add(end, [0, 0, mm])) for mm in (0, 11))

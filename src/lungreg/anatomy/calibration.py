@@ -46,7 +46,7 @@ def denoised(hu: Tensor, grid: Grid) -> Tensor:
     return blur(hu, grid, [0, STREAK_MM, STREAK_MM]) if len(steps) and np.median(steps) > NOISY_STEP_HU else hu
 
 
-def _is_too_dark(scan: Image, hu: Tensor) -> bool:
+def is_too_dark(scan: Image, hu: Tensor) -> bool:
     """Whether much of the tissue is darker than any fat, or most of the air darker than a vacuum."""
     low, high = TISSUE_RANGE_HU
     coarse, raw = hu[::3, ::2, ::2].numpy(), scan.voxels[::4, ::8, ::8]
@@ -57,13 +57,9 @@ def _is_too_dark(scan: Image, hu: Tensor) -> bool:
     return bool(np.percentile(tissue, FAT_PERCENTILE) < DARKEST_FAT_HU or np.median(air) < DARKEST_AIR_HU)
 
 
-def calibration_of(scan: Image, hu: Tensor, coarse_mm: float, coverage: Coverage) -> Calibration | None:
-    """None for a scan that is in HU already. `hu` is the scan, binned to `coarse_mm`."""
+def calibration_of(raw: Tensor, grid: Grid, coverage: Coverage) -> Calibration | None:
+    """From a scan that `is_too_dark`, binned within `RAW_WINDOW_HU`. None if it shows no air or no tissue."""
     low, high = TISSUE_RANGE_HU
-    if not _is_too_dark(scan, hu):
-        return None
-    raw, grid = scan.binned(coarse_mm, RAW_WINDOW_HU)
-    raw = denoised(raw, grid)
     values, scanned = raw.numpy(), coverage.in_slice(grid)
     dark = values[(values < low) & (values > RAW_WINDOW_HU[0]) & scanned]
     tissue = morph.shrink((values > low) & (values < high) & scanned)

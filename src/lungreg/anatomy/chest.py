@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from lungreg.anatomy.body import body_mask, cavity_mask, spine_mask
-from lungreg.anatomy.calibration import RAW_WINDOW_HU, Calibration, calibration_of, denoised
+from lungreg.anatomy.calibration import RAW_WINDOW_HU, Calibration, calibration_of, denoised, is_too_dark
 from lungreg.anatomy.field_of_view import coverage_of, padding_on, without_padded_ends
 from lungreg.anatomy.hounsfield import BONE_EDGE_HU, BONE_HU, DENSEST_LUNG_HU, FAT_HU
 from lungreg.anatomy.lungs import MIN_LUNG_ML, threshold_lungs
-from lungreg.anatomy.masses import midline, with_masses
+from lungreg.anatomy.masses import envelope, with_masses
 from lungreg.errors import InputError
 from lungreg.geometry import Coverage, Grid, Image
 from lungreg.geometry import morphology as morph
@@ -52,9 +52,11 @@ class Chest:
         coverage = coverage_of(scan)
         hu, grid = scan.binned(COARSE_MM, WINDOW_HU)
         hu = denoised(hu, grid)
-        calibration = calibration_of(scan, hu, COARSE_MM, coverage)
-        if calibration:
-            hu = calibration.applied(denoised(*scan.binned(COARSE_MM, RAW_WINDOW_HU)), grid)
+        calibration = None
+        if is_too_dark(scan, hu):
+            raw = denoised(*scan.binned(COARSE_MM, RAW_WINDOW_HU))
+            calibration = calibration_of(raw, grid, coverage)
+            hu = calibration.applied(raw, grid) if calibration else hu
         scanned = torch.from_numpy(coverage.in_slice(grid))
         hu.masked_fill_(~scanned, WINDOW_HU[0])
         fraction = (
@@ -99,11 +101,8 @@ class Chest:
     def filled_lungs(self) -> Array:
         """The lungs with the lumps that dent them, such as tumours on the pleura."""
         box = morph.box_around(self.lungs, 2)
-        lungs, hu, spacing = self.lungs[box], self.hu.numpy()[box], self.grid.spacing
-        # Each side is closed alone, or the mediastinum would fill.
-        sides = [side for side in np.split(lungs, [midline(lungs)], axis=2) if side.size]
-        closed = np.concatenate([morph.close(side, TUMOUR_CLOSING_MM, spacing) for side in sides], axis=2)
-        dents = closed & ~lungs & ~morph.grow(hu > BONE_EDGE_HU)
+        lungs, hu = self.lungs[box], self.hu.numpy()[box]
+        dents = envelope(lungs, self.grid, TUMOUR_CLOSING_MM) & ~lungs & ~morph.grow(hu > BONE_EDGE_HU)
         lumps = morph.grow(morph.shrink(dents | lungs) & dents & (hu > FAT_HU))
         filled = self.lungs.copy()
         filled[box] |= lumps
@@ -132,6 +131,11 @@ class Chest:
     @cached_property
     def spine(self) -> Array:
         return spine_mask(self.bones, self.lungs, self.grid.spacing)
+
+    @cached_property
+    def midline_x(self) -> float:
+        """How far to the left the spine lies, in LPS millimetres; or the body's middle, if no spine shows."""
+        return float(self.points_in(self.spine if self.spine.any() else self.body)[:, 0].mean())
 
     @cached_property
     def lung_points(self) -> Array:

@@ -41,14 +41,14 @@ def midline(lungs: Array) -> int:
     return int(side.stop if columns @ apex / apex.sum() > columns @ profile / profile.sum() else side.start)
 
 
-def envelope(lungs: Array, grid: Grid) -> Array:
+def envelope(lungs: Array, grid: Grid, radius_mm: float = ENVELOPE_MM) -> Array:
     """The lungs with their dents filled. Each is closed alone, or the mediastinum would fill."""
     closed, middle = np.zeros_like(lungs), midline(lungs)
     for columns in (np.s_[:middle], np.s_[middle:]):
         lung = lungs[..., columns]
         if lung.any():
             box = morph.box_around(lung)
-            closed[..., columns][box] = morph.close(lung[box], ENVELOPE_MM, grid.spacing)
+            closed[..., columns][box] = morph.close(lung[box], radius_mm, grid.spacing)
     return closed
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from lungreg.anatomy import Chest
 from lungreg.anatomy.hounsfield import AIR_HU
+from lungreg.errors import InputError
 from lungreg.geometry import Deformation, Image
 from lungreg.geometry.grid import Array
 from lungreg.io.images import ImageWriter, write_image, write_in_steps
@@ -89,6 +90,11 @@ class Registration(Fields, Savable):
 
     def as_rigid(self) -> Registration:
         """With the rigid match of the bones in place of both fields."""
+        bones_were_checked = self.quality.doubtful_spine is not None or self.quality.doubtful_bone is not None
+        if self.rigid.fitted_to != "bones" or not bones_were_checked:
+            raise InputError(
+                "A rigid match is made on the bones, and the two scans share too little bone. Drop --rigid."
+            )
         forward, inverse = self.rigid.fields(self.fixed.grid, self.moving.grid)
         confidence = rigid_confidence(self.coarse_confidence, self.forward, forward)
         return self._judged_anew(

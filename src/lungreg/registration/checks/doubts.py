@@ -32,17 +32,15 @@ class Doubt:
         return f"{self.ml:.0f} ml of {self.part}, {self.where}, at ({', '.join(f'{mm:.0f}' for mm in self.centre)}) mm"
 
 
-def _part(chest: Chest, voxels: tuple[Array, ...]) -> str:
+def _part(chest: Chest, skin: Array, voxels: tuple[Array, ...]) -> str:
     if chest.filled_lungs[voxels].mean() > 0.5:
         return "lung"
-    skin = ~morph.erode(chest.body, SKIN_MM, chest.grid.spacing)
     shares = {"spine": chest.spine[voxels].mean(), "bone": chest.bones[voxels].mean(), "skin": skin[voxels].mean() / 2}
     return next((part for part, share in shares.items() if share > TELLING_SHARE), "soft tissue")
 
 
 def _where(chest: Chest, point: Array) -> str:
-    midline = chest.points_in(chest.spine)[:, 0].mean() if chest.spine.any() else chest.centre[0]
-    side = ("right", "midline", "left")[int(np.digitize(point[0] - midline, [-MIDLINE_MM, MIDLINE_MM]))]
+    side = ("right", "midline", "left")[int(np.digitize(point[0] - chest.midline_x, [-MIDLINE_MM, MIDLINE_MM]))]
     low, high = chest.corners.min(0), chest.corners.max(0)
     _, backwards, upwards = (point - low) / (high - low)
     depth = "posterior" if backwards > 0.5 else "anterior"
@@ -50,18 +48,21 @@ def _where(chest: Chest, point: Array) -> str:
     return f"{side} {depth}, {levels[int(np.digitize(upwards, [0, 1 / 3, 2 / 3, 1]))]}"
 
 
+def _doubt(chest: Chest, skin: Array, voxels: tuple[Array, ...]) -> Doubt:
+    points = chest.grid.index_to_world(np.column_stack(voxels))
+    centre = points[np.linalg.norm(points - points.mean(0), axis=1).argmin()]
+    ml = round(len(points) * chest.grid.voxel_ml, 1)
+    return Doubt(_part(chest, skin, voxels), _where(chest, centre), ml, (*centre.round(1).tolist(),))
+
+
 def largest_doubts(chest: Chest, confidence: Image, within: Array | None = None) -> list[Doubt]:
     """Largest first. The confidence, and a mask to look `within`, lie on the chest's grid."""
     doubtful = (confidence.voxels > 0) & (confidence.voxels < LOW_CONFIDENCE)
     labels, counts = morph.components(doubtful if within is None else doubtful & morph.grow(within))
+    largest = [label for label in np.argsort(-counts)[:MOST_DOUBTS] if counts[label] * chest.grid.voxel_ml >= LEAST_ML]
+    if not largest:
+        return []
+    skin = ~morph.erode(chest.body, SKIN_MM, chest.grid.spacing)
     places = np.flatnonzero(labels)
-    members, doubts = labels.ravel()[places], []
-    for label in np.argsort(-counts)[:MOST_DOUBTS]:
-        if (ml := counts[label] * chest.grid.voxel_ml) >= LEAST_ML:
-            voxels = np.unravel_index(places[members == label], labels.shape)
-            points = chest.grid.index_to_world(np.column_stack(voxels))
-            centre = points[np.linalg.norm(points - points.mean(0), axis=1).argmin()]
-            doubts.append(
-                Doubt(_part(chest, voxels), _where(chest, centre), round(ml, 1), (*centre.round(1).tolist(),))
-            )
-    return doubts
+    members = labels.ravel()[places]
+    return [_doubt(chest, skin, np.unravel_index(places[members == label], labels.shape)) for label in largest]

@@ -12,6 +12,7 @@ from lungreg.geometry.grid import Array
 # The most that a breath stretches the lungs along (superior, posterior, left), as the logarithm of the scale.
 BREATH_STRETCH = (0.4, 0.3, 0.15)
 CUT_STRETCH = 0.08  # where a scan cuts the lungs off, far less is already suspect
+TIP_SHARE = 0.1  # of the lungs' widest section; a smaller cut hardly moves their centre
 OVERLAP_SHIFTS_MM = (30, 60, 90, 120)  # tried where the two scans hold opposite ends of the lungs
 
 
@@ -32,10 +33,15 @@ def _cut_ends(chest: Chest, axis: int) -> set[int]:
 
 
 def is_cut_off(chest: Chest) -> bool:
-    """Whether the scan's ends, its sides or its round field of view cut through the lungs."""
-    in_view = chest.coverage.in_slice(chest.grid)
-    at_rim = chest.lungs.any(0) & ~morph.shrink(in_view[None], (1, 2))[0]
-    return bool(at_rim.any()) or any(_cut_ends(chest, axis) for axis in range(3))
+    """Whether the scan's ends, its sides or its round field of view take more from the lungs than their tips."""
+    rim = ~morph.shrink(chest.coverage.in_slice(chest.grid)[None], (1, 2))[0]
+    lungs = chest.lungs[chest.box]
+    for axis in range(3):
+        sections = np.count_nonzero(lungs, tuple(np.delete(range(3), axis)))
+        cuts = [sections[0 if end < 0 else -1] for end in _cut_ends(chest, axis)]
+        if max(cuts, default=0) > TIP_SHARE * sections.max():
+            return True
+    return bool(chest.lungs[:, rim].any())
 
 
 def _shifts_to_match_ends(fixed: Chest, moving: Chest, along: Array) -> list[float]:

@@ -78,7 +78,7 @@ def _still_ribs(chest: Chest, lungs: Deformation, fitted: Array) -> Array:
     return affine_about(nearest_rotation(fitted[:3, :3]) @ widening, apex.mean(0), lungs.map_points(apex).mean(0))
 
 
-def _solve_wall(chest: Chest, pyramids: Pair[Pyramid], lungs: SplitField) -> SplitField:
+def _solve_wall(chest: Chest, pyramids: Pair[Pyramid], lungs: SplitField, precise: bool) -> SplitField:
     """Ribs, spine, muscle and skin, from a wall that stays or one that goes with the lungs, whichever fits."""
     field, device = lungs.whole(), lungs.residual.device
     fitted = fit_affine(chest.lung_points, field.map_points(chest.lung_points))
@@ -86,7 +86,8 @@ def _solve_wall(chest: Chest, pyramids: Pair[Pyramid], lungs: SplitField) -> Spl
     wall = _within(pyramids, chest, ~chest.cavity)
     stiff = solve_level(wall, best_start(wall, starts, WALL_LEVELS[:2]).field, WALL_LEVELS[2])
     supple = solve_level(wall, stiff.field, SUPPLE_LEVEL)
-    return supple.field if supple.mismatch < SUPPLE_IF_BETTER * stiff.mismatch else stiff.field
+    best = supple if supple.mismatch < SUPPLE_IF_BETTER * stiff.mismatch else stiff
+    return solve_levels(wall, best.field, PRECISE_LEVELS * precise)
 
 
 def _solve_viscera(chest: Chest, pyramids: Pair[Pyramid], lungs: Deformation, wall: SplitField) -> Deformation:
@@ -107,6 +108,5 @@ def solve_body(
     chest: Chest, pyramids: Pair[Pyramid], lungs: SplitField, precise: bool
 ) -> tuple[Deformation, Deformation]:
     """The fields of the wall and of the viscera, given a rough one of the lungs."""
-    wall = _solve_wall(chest, pyramids, lungs)
-    wall = solve_levels(_within(pyramids, chest, ~chest.cavity), wall, PRECISE_LEVELS * precise)
+    wall = _solve_wall(chest, pyramids, lungs, precise)
     return wall.whole(), _solve_viscera(chest, pyramids, lungs.whole(), wall)

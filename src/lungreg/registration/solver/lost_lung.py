@@ -16,8 +16,7 @@ LOST_SHARE, PRESENT_SHARE = 0.05, 0.2  # of a scan's lungs, on one side of its s
 
 def _shares_by_side(chest: Chest) -> tuple[float, float]:
     """How much of the lungs lies to the right of the spine, and how much to the left."""
-    spine_x = chest.points_in(chest.spine if chest.spine.any() else chest.body)[:, 0].mean()
-    right = float((chest.lung_points[:, 0] < spine_x).mean())
+    right = float((chest.lung_points[:, 0] < chest.midline_x).mean())
     return right, 1 - right
 
 

@@ -13,6 +13,7 @@ from lungreg.geometry.fitting import affine_about, rotation_about
 from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import resample
 from lungreg.pair import Pair
+from lungreg.runtime.threads import side_by_side
 
 SPACING_MM = 10.0
 TURN_DEGREES, STEP_MM = 15.0, 25.0  # about as far as the first level reaches
@@ -32,8 +33,8 @@ def _silhouette(chest: Chest, axes: Grid) -> tuple[Tensor, Tensor, Grid]:
 
 def _best_shift(chests: Pair[Chest]) -> Array:
     """The shift from fixed to moving, in LPS mm, at which the silhouettes correlate best where both scans reach."""
-    (fixed, fixed_scanned, fixed_grid), (moving, moving_scanned, moving_grid) = (
-        _silhouette(chest, chests.fixed.grid) for chest in chests
+    (fixed, fixed_scanned, fixed_grid), (moving, moving_scanned, moving_grid) = side_by_side(
+        lambda chest: _silhouette(chest, chests.fixed.grid), chests
     )
     size = [-(-(a + b) // 8) * 8 for a, b in zip(fixed_grid.shape, moving_grid.shape, strict=True)]
 
