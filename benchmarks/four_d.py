@@ -12,7 +12,7 @@ import numpy as np
 import SimpleITK as sitk
 import torch
 from common import CHESTS, DATA, TOOLS, breathed, lungs_of, pair_files, row
-from sliding import RADIUS_MM, SLIDE, place_on_the_wall, ribs_of, with_tumour
+from sliding import SLIDE, place_on_the_wall, ribs_of, with_tumour
 
 import lungreg
 from lungreg.anatomy import Chest
@@ -22,6 +22,8 @@ from lungreg.io.datasets.phases import read_phases
 from lungreg.io.images import read_image
 from lungreg.motion.sorting import OUT_OF_STEP, out_of_step
 from lungreg.simulation.breathing import exhale
+
+RADIUS_MM = 10.0  # of the tumours
 
 
 def slabs():
@@ -46,17 +48,19 @@ def ball(grid, centre):
 def sliding_phases(scan, seed):
     """Four phases, with 20 mm of sliding, and the true masks in each of a sliding and of a fixed tumour."""
     chest = Chest.of(scan)
-    loose, fixed = (place_on_the_wall(chest, side) for side in (-1, 1))
+    loose, fixed = (place_on_the_wall(chest, side, RADIUS_MM) for side in (-1, 1))
     grid = chest.scan.grid
     lungs, still = chest.mask_on(grid).voxels > 0, morph.grow(ribs_of(chest)) & (chest.scan.voxels > -100)
-    inhaled = replace(chest, scan=with_tumour(chest.scan, loose))
+    inhaled = replace(chest, scan=with_tumour(chest.scan, loose, RADIUS_MM))
     drawn = Image((ball(grid, loose) & lungs).astype(np.float32), grid)
     scans, masks = [], {"sliding": [], "fixed": []}
     for share in (0, 0.55, 1, 0.45):
         depth = replace(SLIDE, diaphragm_mm=share * SLIDE.diaphragm_mm, noise_hu=0)
         breath = exhale(inhaled, depth, np.random.default_rng(seed))
         noise = np.random.default_rng(len(scans)).normal(0, SLIDE.noise_hu, grid.shape)
-        scans.append(with_tumour(Image(np.where(still, chest.scan.voxels, breath.scan.voxels) + noise, grid), fixed))
+        scans.append(
+            with_tumour(Image(np.where(still, chest.scan.voxels, breath.scan.voxels) + noise, grid), fixed, RADIUS_MM)
+        )
         masks["sliding"].append(breath.lung_motion.warp(drawn, grid).voxels > 0.5)
         masks["fixed"].append(ball(grid, fixed) & lungs)
     return scans, masks

@@ -1,6 +1,6 @@
-"""Lungs that slide 20 mm along still ribs, with a tumour that goes with the one or the other:  sliding.py [CHEST...]
+"""Lungs that slide 20 mm along still ribs, with a tumour that goes with the one or the other:  sliding.py [MM...]
 
-The scans are real. The breath and the 20 mm tumours are simulated.
+The scans are real. The breath and the tumours, of 20 and 12 mm unless others are given, are simulated.
 """
 
 import sys
@@ -17,8 +17,7 @@ from lungreg.geometry.sampling import resample
 from lungreg.simulation.breathing import Breath, exhale
 
 SLIDE = Breath(diaphragm_mm=20 / 0.9, ribs=0, ripple_mm=0.3, noise_hu=15)
-RADIUS_MM = 10.0
-SUNK_MM = 3.0  # how much of the tumour's ball would lie in the wall
+SUNK = 0.3  # of its radius, the tumour's ball would lie in the wall
 
 
 def ribs_of(chest):
@@ -30,38 +29,38 @@ def ribs_of(chest):
     return (resample(torch.from_numpy(near), chest.grid, grid).numpy() > 0.3) & (chest.scan.voxels > 200) & aside
 
 
-def place_on_the_wall(chest, side):
+def place_on_the_wall(chest, side, radius_mm):
     """Low in one lung, on its outer wall."""
     points = chest.points_in(chest.lungs, 50_000)
     level = points[np.abs(points[:, 2] - np.percentile(points[:, 2], 30)) < 3]
     middle = level[np.abs(level[:, 1] - np.median(level[:, 1])) < 4]
     outermost = middle[(side * middle[:, 0]).argmax()]
-    return outermost - [side * (RADIUS_MM - SUNK_MM), 0, 0]
+    return outermost - [side * radius_mm * (1 - SUNK), 0, 0]
 
 
-def with_tumour(scan, centre):
+def with_tumour(scan, centre, radius_mm):
     distance = (scan.grid.points() - torch.tensor(centre).float()[:, None, None, None]).norm(dim=0).numpy()
-    share = ((RADIUS_MM - distance) / 2 + 0.5).clip(0, 1)
+    share = ((radius_mm - distance) / 2 + 0.5).clip(0, 1)
     return Image(np.maximum(scan.voxels, scan.voxels + share * (30 - scan.voxels)).astype(np.float32), scan.grid)
 
 
-def sliding_pair(scan, seed):
+def sliding_pair(scan, seed, radius_mm=10.0):
     """(exhaled, inhaled), the ribs' points, and for each tumour its points in the first and their true places."""
     chest, rng = Chest.of(scan), np.random.default_rng(seed)
-    loose, fixed = (place_on_the_wall(chest, side) for side in rng.permutation([-1, 1]))
+    loose, fixed = (place_on_the_wall(chest, side, radius_mm) for side in rng.permutation([-1, 1]))
     ribs, grid = ribs_of(chest), chest.scan.grid
-    inhaled = with_tumour(chest.scan, loose)
+    inhaled = with_tumour(chest.scan, loose, radius_mm)
     breath = exhale(Chest(inhaled, chest.grid, chest.hu, chest.fraction, chest.source, chest.coverage), SLIDE, rng)
     still = morph.grow(ribs) & (chest.scan.voxels > -100)
     exhaled = Image(np.where(still, chest.scan.voxels, breath.scan.voxels), grid)
 
-    ball = rng.uniform(-RADIUS_MM, RADIUS_MM, (2000, 3))
-    ball = ball[np.linalg.norm(ball, axis=1) < RADIUS_MM]
+    ball = rng.uniform(-radius_mm, radius_mm, (2000, 3))
+    ball = ball[np.linalg.norm(ball, axis=1) < radius_mm]
     in_lung = [c + ball for c in (loose, fixed)]
     in_lung = [p[chest.lungs[tuple(chest.grid.world_to_index(p).round().astype(int).T)]] for p in in_lung]
     risen = breath.lung_motion.inverse(breath.lung_motion.grid).map_points(in_lung[0])
     tumours = {"sliding": (risen, in_lung[0]), "fixed": (in_lung[1], in_lung[1])}
-    scans = with_tumour(exhaled, fixed), with_tumour(inhaled, fixed)
+    scans = with_tumour(exhaled, fixed, radius_mm), with_tumour(inhaled, fixed, radius_mm)
     return scans, grid.index_to_world(np.argwhere(ribs)[::5]), tumours, breath.landmarks(500, rng)
 
 
@@ -74,8 +73,9 @@ def figures(result, ribs, tumours, landmarks):
 
 
 if __name__ == "__main__":
-    row("scan", "ribs under 3 mm", "lower ribs", "sliding tumour", "fixed tumour", "lungs", "verdict")
-    for number in map(int, sys.argv[1:] or range(len(CHESTS))):
-        scans, *truth = sliding_pair(lungreg.read_scan(CHESTS[number]), number)
-        result = lungreg.register(*scans)
-        row(CHESTS[number].name[:-7], *map(float, figures(result, *truth)), result.verdict)
+    row("tumour, mm", "scan", "ribs under 3 mm", "lower ribs", "sliding tumour", "fixed tumour", "lungs", "verdict")
+    for diameter_mm in map(int, sys.argv[1:] or (20, 12)):
+        for number, chest in enumerate(CHESTS):
+            scans, *truth = sliding_pair(lungreg.read_scan(chest), number, diameter_mm / 2)
+            result = lungreg.register(*scans)
+            row(diameter_mm, chest.name[:-7], *map(float, figures(result, *truth)), result.verdict)

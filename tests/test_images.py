@@ -52,11 +52,13 @@ def test_a_field_with_the_displacement_intent_is_ras_as_in_itk(tmp_path):
 
 def test_other_libraries_images(tmp_path):
     import itk
-    from monai.transforms import LoadImage, Orientation
+    from monai.transforms import LoadImage, Orientation, Spacing
 
     sitk.WriteImage(ITK, tmp_path / "a.nii.gz")
     tensor = LoadImage(ensure_channel_first=True)(tmp_path / "a.nii.gz")
     assert same(read_scan(tensor)) and same(read_scan(Orientation("IAL")(tensor)).standard())
+    lazily, at_once = (read_scan(Spacing(4.0, lazy=lazy)(tensor)) for lazy in (True, False))
+    assert lazily.grid.matches(at_once.grid) and not lazily.grid.matches(read_scan(tensor).grid)
     assert same(read_scan(itk.imread(str(tmp_path / "a.nii.gz"))))
 
 

@@ -158,10 +158,11 @@ def test_padded_ends_are_as_good_as_cropped_ones(phantom):
     assert result.warped().voxels.shape == exhaled.voxels.shape
 
 
-def test_ribs_stay_and_each_tumour_goes_with_what_it_grows_on():
+@pytest.mark.parametrize(("radius_mm", "x"), [(10, -111.0), (6, -116.0)])
+def test_ribs_stay_and_each_tumour_goes_with_what_it_grows_on(radius_mm, x):
     phantom = Phantom(2.0, tumours=True)
-    points, centre = phantom.grid.points(), torch.tensor([-111.0, 0, -30])[:, None, None, None]
-    on_the_wall = ((points - centre).norm(dim=0) < 10).numpy() & phantom.lungs(20).voxels
+    points, centre = phantom.grid.points(), torch.tensor([x, 0, -30])[:, None, None, None]
+    on_the_wall = ((points - centre).norm(dim=0) < radius_mm).numpy() & phantom.lungs(20).voxels
     scans = [Image(np.where(on_the_wall, 40, phantom.scan(mm).voxels).astype(np.int16), phantom.grid) for mm in (20, 0)]
     result = lungreg.register(*scans)
 

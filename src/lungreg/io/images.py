@@ -80,8 +80,18 @@ def decode(path: Path, series: str | None = None, or_pet: bool = False) -> tuple
         return *read_itk(path), None
 
 
+def _settled(meta_tensor: Any) -> Any:
+    """With the operations applied that MONAI's lazy transforms have left pending."""
+    if not meta_tensor.pending_operations:
+        return meta_tensor
+    from monai.transforms.lazy.functional import apply_pending
+
+    return apply_pending(meta_tensor.clone())[0]
+
+
 def _convert(source: ImageLike) -> tuple[Array, Grid]:
     if isinstance(source, torch.Tensor) and hasattr(source, "affine"):
+        source = _settled(source)
         voxels = (source.float() if source.dtype == torch.bfloat16 else source).detach().cpu().numpy()
         voxels = voxels[..., 0] if voxels.ndim == 4 and voxels.shape[-1] == 1 else voxels
         check_size(voxels.shape[-3:], "the MetaTensor")

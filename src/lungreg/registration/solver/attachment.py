@@ -15,6 +15,7 @@ from lungreg.pair import Pair
 
 CLEARLY_BETTER = 0.6  # the wall's squared difference, over that of the cavity's contents
 LEAST_SLIP_MM = 3.0  # under this it does not matter which of the two a lump follows
+WALL_REACH_MM = 9.0  # the cavity ends this near to a pleura that lies against the wall
 BONE_WINDOW_MM = 6.0
 RIB_SPACING_MM = 15.0  # a closing by this much joins neighbouring ribs into a wall
 WINDOW_HU = (-700, 500)
@@ -35,12 +36,11 @@ def _pleural_lumps(chest: Chest) -> Array:
     """What dents the lungs, and what is solid within them and too thick to be a vessel."""
     box = morph.box_around(chest.filled_lungs, 2)
     filled = chest.filled_lungs[box]
-    solid = morph.grow(morph.shrink(filled & (chest.hu.numpy()[box] > DENSEST_LUNG_HU)))
+    solid = morph.grow(morph.shrink(chest.hu.numpy()[box] > DENSEST_LUNG_HU) & filled)
     labels, counts = morph.components(morph.grow(solid | (filled & ~chest.lungs[box])) & filled)
-    at_pleura, at_wall = (
-        np.bincount(labels[~morph.shrink(morph.shrink(inner))], minlength=len(counts))
-        for inner in (filled, chest.cavity[box])
-    )
+    pleura = ~morph.shrink(morph.shrink(filled))
+    wall = pleura & morph.dilate(~chest.cavity[box], WALL_REACH_MM, chest.grid.spacing)
+    at_pleura, at_wall = (np.bincount(labels[rim], minlength=len(counts)) for rim in (pleura, wall))
     touching = at_wall > 0.5 * at_pleura  # and not the hilum, the heart or the diaphragm
     lumps = np.zeros_like(chest.lungs)
     lumps[box] = (touching & (counts > 0))[labels]
