@@ -66,3 +66,11 @@ def test_a_scan_without_lungs_is_refused(scan):
         lungreg.segment(
             Image(scan.voxels[:7], scan.grid.crop(np.s_[0:7, 0 : scan.grid.shape[1], 0 : scan.grid.shape[2]]))
         )
+
+
+def test_trapped_air_in_the_recesses_is_no_airway():
+    scan = lungreg.read_scan(data("chests/QIN-LSC-0028.nii.gz"))
+    lungs, height = lungreg.segment(scan).voxels > 0, np.indices(scan.grid.shape)[0]
+    bases = lungs & (scan.voxels < -500) & (height < np.quantile(height[lungs], 0.1))
+    exhaled = np.where(bases, -900, scan.voxels + 120 * lungs).astype(np.int16)
+    assert lungreg.segment(Image(exhaled, scan.grid)).voxels[bases].mean() > 0.97

@@ -10,6 +10,9 @@ from lungreg.geometry.grid import Array
 
 MIN_LUNG_ML = 60
 LEAST_CORE_SHARE = 0.3  # of the air that a lung joins; less means a leak to the air around the patient
+MOST_LUNG_AROUND = 0.3  # of what surrounds an airway
+MOST_OPEN = 0.17  # of that, reached without crossing a wall; real airways have up to 0.12, and dark rims 0.2 or more
+WALL_CONTRAST_HU = 100  # over the lungs' median; the thinnest wall adds more to a coarse voxel
 
 
 def _enclosed(hu: Array) -> Array:
@@ -56,9 +59,19 @@ def _up_to_the_rim(cores: Array, air: Array) -> Array:
     return np.asarray(cores | ((held > LEAST_CORE_SHARE * counts) & (counts > 0))[labels])
 
 
+def _is_walled(part: Array, lungs: Array, aerated: Array) -> bool:
+    """An airway lies in soft tissue, behind a wall. A rim of trapped air or of emphysema opens into more lung."""
+    near = morph.grow(morph.grow(part))
+    around = morph.grow(near) & ~near
+    for _ in range(3):
+        part = morph.grow(part) & aerated
+    return bool(lungs[around].mean() < MOST_LUNG_AROUND and part[around].mean() < MOST_OPEN)
+
+
 def _airways(hu: Array, lungs: Array, spacing: Array) -> Array:
     """The trachea and main bronchi: darker than the lungs, and too narrow to be one."""
-    lumen_hu = min(-800, (np.median(hu[::2, ::2, ::2][lungs[::2, ::2, ::2]]) - 1000) / 2 + 15)
+    lung_hu = np.median(hu[::2, ::2, ::2][lungs[::2, ::2, ::2]])
+    lumen_hu = min(-800, (lung_hu - 1000) / 2 + 15)
     bulk = morph.dilate(morph.erode(morph.close(lungs, 3, spacing), 15, spacing), 16, spacing)
     lumen = lungs & (hu < lumen_hu)
     labels, counts = morph.components(lumen & ~bulk)
@@ -67,9 +80,7 @@ def _airways(hu: Array, lungs: Array, spacing: Array) -> Array:
     for label in large[np.argsort(-counts[large])][:6]:
         part = labels == label
         box = morph.box_around(part, 3)
-        # An airway lies in soft tissue, but a lung's dark rim lies against more lung.
-        wall = morph.grow(morph.grow(part[box]))
-        if lungs[box][morph.grow(wall) & ~wall].mean() < 0.3:
+        if _is_walled(part[box], lungs[box], lungs[box] & (hu[box] < lung_hu + WALL_CONTRAST_HU)):
             airways |= part
     if not airways.any():
         return airways
