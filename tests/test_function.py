@@ -13,9 +13,10 @@ from scipy import ndimage
 import lungreg
 from lungreg.anatomy import Chest
 from lungreg.function.checks import breath_faults, scan_faults
+from lungreg.function.figures import region_rows
 from lungreg.function.lobes import is_on_expiration, read_lobes
 from lungreg.function.lungs import Lungs, nearest_on
-from lungreg.function.response import DOUBTFUL, median_is_under, response_map
+from lungreg.function.response import UNSETTLED, median_is_under, response_map
 from lungreg.function.strain import anisotropy
 from lungreg.geometry import Deformation, Image
 from lungreg.io.images import write_image
@@ -96,7 +97,7 @@ def test_the_table_equals_a_plain_count_of_the_files(measured, breath):
             "inspiration_ml": into.size * 0.027, "expiration_ml": out.size * 0.027,
             "laa950_percent": 100 * np.mean(into < -950), "laa856_percent": 100 * np.mean(out < -856),
             "perc15_hu": np.percentile(into, 15), "mean_density_ratio": out.mean() / into.mean(),
-            "prm_fsad_percent": 100 * np.mean(prm[prm < 5] == 2), "doubtful_percent": 100 * np.mean(prm == 5),
+            "prm_fsad_percent": 100 * np.mean(prm[prm < 5] == 2), "unsettled_percent": 100 * np.mean(prm == 5),
         }  # fmt: skip
         assert {name: float(row[name]) for name in expected} == pytest.approx(expected, abs=1e-3)
     assert lungreg.load_result(breath / "out/registration").verdict == "ok"
@@ -157,13 +158,43 @@ def test_the_users_mask_is_taken_voxel_for_voxel(phantom, scan):
     assert (lungs.on_scan(lungs.inside).voxels == mask.voxels).all()
 
 
-def test_doubtful_lung_is_counted_apart(measured):
+def with_doubts(measured, doubted, lungs):
+    """The map and the rows, if the field were doubtful at the points that `doubted` picks."""
     confidence = measured.registration.coarse_confidence
-    left = confidence.grid.points()[0].numpy() > 0
-    doubted = Image(np.where(left, 0.1, confidence.voxels), confidence.grid)
-    labels = response_map(measured.lungs, replace(measured.registration, coarse_confidence=doubted))
-    sides = measured.lungs.fixed.sides
-    assert (labels[sides == 2] == DOUBTFUL).all() and (labels[sides == 1] == measured.labels[sides == 1]).all()
+    confidence = Image(np.where(doubted(*confidence.grid.points().numpy()), 0.1, 1), confidence.grid)
+    labels, doubtful = response_map(lungs, replace(measured.registration, coarse_confidence=confidence))
+    return labels, {row["region"]: row for row in region_rows(lungs, [], labels, doubtful, measured.strain)}
+
+
+def test_doubt_in_plain_emphysema_leaves_its_share_but_not_its_strain(measured):
+    _, rows = with_doubts(measured, lambda x, y, z: (x < 0) & (z > 0), measured.lungs)
+    _, trusting = with_doubts(measured, lambda x, y, z: z > 1000, measured.lungs)
+    assert rows["right"]["doubtful_percent"] > 40 and rows["left"] == trusting["left"]
+    assert rows["both"]["prm_emphysema_percent"] == pytest.approx(trusting["both"]["prm_emphysema_percent"], abs=1.5)
+    right = with_doubts(measured, lambda x, y, z: x < 0, measured.lungs)[1]["right"]
+    assert right["doubtful_percent"] == 100 and right["jacobian_mean"] is right["anisotropy_mean"] is None
+
+
+def test_doubt_in_patchy_emphysema_is_counted_apart(measured):
+    expiration, inspiration = measured.lungs
+    stripes = np.where(np.indices(inspiration.hu.shape)[1] % 4 < 2, -990, -880)
+    labels, rows = with_doubts(measured, lambda x, y, z: x > 0, Pair(expiration, replace(inspiration, hu=stripes)))
+    assert rows["left"]["unsettled_percent"] > 90 and not (labels[expiration.sides == 1] == UNSETTLED).any()
+
+
+def test_the_rim_takes_the_class_of_the_lung_beneath(measured):
+    def dark_with_grey_rim(lungs):
+        return replace(lungs, hu=np.where(ndimage.binary_erosion(lungs.inside), -980, -700))
+
+    _, rows = with_doubts(measured, lambda x, y, z: z > 1000, Pair(*map(dark_with_grey_rim, measured.lungs)))
+    assert rows["both"]["prm_emphysema_percent"] > 97
+
+
+@pytest.mark.parametrize("label", [11, 300])  # the phantom's upper pleura lies still, so lobe 10 fits both scans
+@pytest.mark.parametrize("drawn_on", DEPTHS)
+def test_a_single_lobe_is_known_by_its_outline(measured, phantom, drawn_on, label):
+    lobe = Image(lobes_at(phantom, DEPTHS[drawn_on]).voxels == label, phantom.grid)
+    assert is_on_expiration(read_lobes(lobe)[0], measured.registration.chests) == (drawn_on == "expiration")
 
 
 def test_lobes_may_be_of_either_scan_but_of_no_other(measured, phantom, scan):
@@ -198,6 +229,9 @@ def test_scans_that_cannot_be_compared_are_named(scan, phantom, tmp_path):
     assert not reasons(soft, soft) and not reasons(soft, scan)
     found = reasons(soft, sharp)
     assert "kernels are I70f 2 and B31f" in found and "slices are 5 and 3 mm" in found and "voltage" not in found
+    thick = Image(scan.voxels[::2], scan.grid.window([0, 0, 0], scan.voxels[::2].shape, [2, 1, 1]))
+    sagittal = thick.ordered_like(thick.grid.reordered([2, 1, 0], []))
+    assert "Slices of 6 mm" in reasons(sagittal, sagittal) and "comparable" not in reasons(thick, sagittal)
     assert "noise" in reasons(scan, phantom.scan(0, noise_hu=55))
     assert "run off the inspiration" in reasons(scan, scan.crop(np.s_[30:87, 0:77, 0:103]))
 
@@ -206,6 +240,27 @@ def test_the_report_shows_the_map(measured, breath, chromium):
     chromium.open(breath / "out/report.html")
     assert f"{measured.regions['both']['prm_fsad_percent']:.1f}" in chromium.text("#matched")
     assert "Response map" in chromium.text("output[name=figures]")
+
+
+def test_the_strain_of_a_known_stretch():
+    scan = lungreg.read_scan(data("chests/QIN-LSC-0088.nii.gz"))
+    stretches = np.array([1.25, 1.1, 1.0])
+    squeezed = Image(scan.voxels, scan.grid.window([0, 0, 0], scan.grid.shape, 1 / stretches))
+    both = lungreg.measure_function(scan, squeezed).regions["both"]
+    assert both["jacobian_mean"] == pytest.approx(stretches.prod(), abs=0.01)
+    assert both["anisotropy_mean"] == pytest.approx(np.hypot(1.25 / 1.1 - 1, 0.1), abs=0.01)
+
+
+def test_lung_that_a_deep_breath_out_leaves_dense_is_still_counted():
+    scan = lungreg.read_scan(data("chests/QIN-LSC-0088.nii.gz"))
+    lungs, back = lungreg.segment(scan).voxels > 0, np.indices(scan.grid.shape)[1]
+    gravity = (back - back[lungs].min()) / np.ptp(back[lungs])
+    hu = scan.voxels + lungs * (200 + 450 * gravity**2) * np.clip(scan.voxels / -850, 0, 1)
+    squeezed = Image(hu.astype(np.int16), scan.grid.window([0, 0, 0], scan.grid.shape, [0.7, 0.9, 1]))
+    both = lungreg.measure_function(scan, squeezed).regions["both"]
+    assert both["inspiration_ml"] == pytest.approx(lungs.sum() * scan.grid.voxel_ml, rel=0.01)
+    assert both["expiration_ml"] / both["inspiration_ml"] == pytest.approx(0.63, rel=0.06)
+    assert both["jacobian_mean"] == pytest.approx(1 / 0.63, rel=0.06)
 
 
 def test_a_real_quiet_breath():

@@ -97,8 +97,11 @@ class Job:
             with clock.stage("startup"):
                 options = Options.checked(**self.options)
             report = self.report and Cover(self.id, cohort_page=f"../{INDEX}")
-            registration = register_pair(inputs, options, clock)
-            result = function_of(registration, inputs, self.cells[LOBES] or None) if self.is_breath else registration
+            result = (
+                function_of(inputs, self.cells[LOBES] or None, options, clock)
+                if self.is_breath
+                else register_pair(inputs, options, clock)
+            )
             result.save(self.folder, overwrite=True, report=report, batch_key=key)
         except Exception as error:  # one bad row stops no other
             return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

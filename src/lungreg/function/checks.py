@@ -68,10 +68,15 @@ def _tag(scan: Image, keyword: str) -> str:
     return " ".join(map(str, value)) if isinstance(value, MutableSequence) else str(value or "").strip()
 
 
+def _pixel_mm(scan: Image) -> float:
+    """Pixels are square, so in whatever order the axes are stored, two of the three spacings are theirs."""
+    return float(np.median(scan.grid.spacing))
+
+
 def _slice_mm(scan: Image) -> float:
     """Overlapping slices are thicker than their spacing."""
-    thickness = _tag(scan, "SliceThickness")
-    return max(float(scan.grid.spacing[0]), float(thickness) if thickness.replace(".", "", 1).isdigit() else 0)
+    spacing_mm, thickness = float(scan.grid.spacing.prod()) / _pixel_mm(scan) ** 2, _tag(scan, "SliceThickness")
+    return max(spacing_mm, float(thickness) if thickness.replace(".", "", 1).isdigit() else 0)
 
 
 def _noise_hu(chest: Chest) -> float:
@@ -89,8 +94,8 @@ def _differences(scans: Pair[Image], chests: Pair[Chest]) -> Iterator[str]:
         if out and into and out.casefold() != into.casefold():
             yield f"their {what} are {into} and {out}"
     measured = (
-        ("slices are {:.3g} and {:.3g} mm thick", [_slice_mm(scan) for scan in scans], ALIKE_VOXELS),
-        ("pixels are {:.3g} and {:.3g} mm wide", [scan.grid.spacing[1:].mean() for scan in scans], ALIKE_VOXELS),
+        ("slices are {:.3g} and {:.3g} mm thick", list(map(_slice_mm, scans)), ALIKE_VOXELS),
+        ("pixels are {:.3g} and {:.3g} mm wide", list(map(_pixel_mm, scans)), ALIKE_VOXELS),
         ("noise is {:.0f} and {:.0f} HU, as from other kernels or doses", list(map(_noise_hu, chests)), ALIKE_NOISE),
     )
     for words, values, alike in measured:

@@ -8,7 +8,7 @@ import numpy as np
 
 from lungreg.anatomy.hounsfield import EMPHYSEMA_HU, TRAPPED_AIR_HU
 from lungreg.function.lungs import Lungs
-from lungreg.function.response import CLASSES, DOUBTFUL, UNSEEN
+from lungreg.function.response import CLASSES, UNSEEN, UNSETTLED
 from lungreg.geometry import Image
 from lungreg.geometry.grid import Array
 from lungreg.pair import Pair
@@ -19,7 +19,7 @@ COLUMNS = (
     *("region", "inspiration_ml", "expiration_ml", "laa950_percent", "laa856_percent", "perc15_hu"),
     *("inspiration_mean_hu", "expiration_mean_hu", "mean_density_ratio"),
     *(f"prm_{name}_percent" for name in CLASSES),
-    *("doubtful_percent", "unseen_percent", "jacobian_mean", "jacobian_sd", "anisotropy_mean"),
+    *("doubtful_percent", "unsettled_percent", "unseen_percent", "jacobian_mean", "jacobian_sd", "anisotropy_mean"),
     *(f"inspired_{name}_percent" for name in CLASSES),
 )
 Row = dict[str, Any]
@@ -41,25 +41,25 @@ def _expired(hu: Array) -> Row:
     return {"laa856_percent": _percent(hu < TRAPPED_AIR_HU), "expiration_mean_hu": float(hu.mean(dtype=np.float64))}
 
 
-def _matched(labels: Array, jacobian: Array, anisotropy: Array) -> Row:
-    """What needs the field is taken where the field is trusted."""
-    row = {"doubtful_percent": _percent(labels == DOUBTFUL), "unseen_percent": _percent(labels == UNSEEN)}
-    trusted = labels < DOUBTFUL
-    if not trusted.any():
-        return row
-    labels, jacobian = labels[trusted], jacobian[trusted]
-    inspired = np.bincount(labels, jacobian, DOUBTFUL)
-    for name, label in CLASSES.items():
-        row[f"prm_{name}_percent"] = _percent(labels == label)
-        row[f"inspired_{name}_percent"] = float(100 * inspired[label] / inspired.sum())
-    return row | {
-        "jacobian_mean": float(jacobian.mean()),
-        "jacobian_sd": float(jacobian.std()),
-        "anisotropy_mean": float(anisotropy[trusted].mean()),
-    }
+def _matched(labels: Array, doubtful: Array, jacobian: Array, anisotropy: Array) -> Row:
+    """The classes are counted wherever they are settled, and the strain only where the field is trusted."""
+    apart = {"doubtful": doubtful, "unsettled": labels == UNSETTLED, "unseen": labels == UNSEEN}
+    row = {f"{name}_percent": _percent(chosen) for name, chosen in apart.items()}
+    classed = labels < UNSETTLED
+    if classed.any():
+        for prefix, weights in (("prm", None), ("inspired", jacobian[classed])):
+            volumes = np.bincount(labels[classed], weights, UNSETTLED)
+            row |= {f"{prefix}_{name}_percent": float(100 * volumes[n] / volumes.sum()) for name, n in CLASSES.items()}
+    trusted = classed & ~doubtful
+    if trusted.any():
+        row["jacobian_mean"], row["jacobian_sd"] = float(jacobian[trusted].mean()), float(jacobian[trusted].std())
+        row["anisotropy_mean"] = float(anisotropy[trusted].mean())
+    return row
 
 
-def region_rows(lungs: Pair[Lungs], lobes: list[int], prm: Array, strain: tuple[Image, Image]) -> list[Row]:
+def region_rows(
+    lungs: Pair[Lungs], lobes: list[int], prm: Array, doubtful: Array, strain: tuple[Image, Image]
+) -> list[Row]:
     """A figure that a region has no voxels for is None."""
     expiration, inspiration = lungs
 
@@ -72,7 +72,7 @@ def region_rows(lungs: Pair[Lungs], lobes: list[int], prm: Array, strain: tuple[
         }
 
     def of_expiration() -> dict[str, Row]:
-        volumes = expiration.hu, prm, *(image.on(expiration.grid).voxels for image in strain)
+        volumes = expiration.hu, prm, doubtful, *(image.on(expiration.grid).voxels for image in strain)
         values, rows = [volume[expiration.inside] for volume in volumes], {}
         for name, chosen in expiration.regions(lobes).items():
             hu, *matched = (one[chosen] for one in values)

@@ -10,12 +10,14 @@ from lungreg.anatomy import Chest
 from lungreg.errors import InputError
 from lungreg.function.lungs import Lungs, nearest_on
 from lungreg.geometry import Deformation, Image
+from lungreg.geometry import morphology as morph
+from lungreg.geometry.grid import Array
 from lungreg.io.images import ImageLike, read_image
 from lungreg.pair import Pair
 
 MOST_LABELS = 64  # the lungs have about twenty segments
 LEAST_IN_LUNG = 0.7  # of the labelled volume
-WHOLE_LUNG_DICE = 0.85  # labels that overlap a lung this well outline all of it
+CLEARLY_CLOSER = 0.03  # of the labels' surface: so much more of it follows the expiration's pleura
 
 
 def read_lobes(source: ImageLike) -> tuple[Image, list[int]]:
@@ -33,13 +35,22 @@ def read_lobes(source: ImageLike) -> tuple[Image, list[int]]:
     return Image(voxels, image.grid, Path(image.name).name).standard(), labels.astype(int).tolist()
 
 
+def _on_pleura(labelled: Array, lungs: Array) -> float:
+    """The share of the labels' surface that follows the pleura, as much of a lobe's does in its own scan."""
+    surface = morph.fill_holes(labelled)
+    surface &= ~morph.shrink(surface)
+    pleura = morph.grow(lungs) & ~morph.shrink(morph.shrink(lungs))
+    return float(pleura[surface].mean()) if surface.any() else 0.0
+
+
 def is_on_expiration(lobes: Image, chests: Pair[Chest]) -> bool:
     """Lobes are the inspiration's, unless their grid or their outline shows otherwise. Lobes of neither are refused."""
     labelled_ml = np.count_nonzero(lobes.voxels) * lobes.grid.voxel_ml
-    shared_ml = [np.count_nonzero(nearest_on(lobes, c.grid)[c.lungs]) * c.grid.voxel_ml for c in chests]
-    dice = Pair(*(2 * ml / (labelled_ml + chest.lung_ml) for ml, chest in zip(shared_ml, chests, strict=True)))
+    laid = [(nearest_on(lobes, chest.grid) > 0, chest) for chest in chests]
+    shared_ml = [np.count_nonzero(labelled & chest.lungs) * chest.grid.voxel_ml for labelled, chest in laid]
+    closeness = Pair(*(_on_pleura(labelled, chest.lungs) for labelled, chest in laid))
     on_grid = Pair(*(lobes.grid.matches(chest.source.grid.standard()) for chest in chests))
-    by_outline = dice.fixed > max(dice.moving, WHOLE_LUNG_DICE) or shared_ml[1] < LEAST_IN_LUNG * shared_ml[0]
+    by_outline = closeness.fixed > closeness.moving + CLEARLY_CLOSER or shared_ml[1] < LEAST_IN_LUNG * shared_ml[0]
     on_expiration = bool(on_grid.fixed if on_grid.fixed != on_grid.moving else by_outline)
     share = shared_ml[0 if on_expiration else 1] / labelled_ml
     if share < LEAST_IN_LUNG:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lungreg.function.checks import BREATHS, breath_faults, check_calibrated, exhaled_share, scan_faults
+from lungreg.function.dense import with_dense_lung
 from lungreg.function.figures import region_rows
 from lungreg.function.lobes import is_on_expiration, read_lobes, with_lobes
 from lungreg.function.lungs import Lungs
@@ -19,8 +20,7 @@ from lungreg.pair import Pair
 from lungreg.registration.checks.verdict import worst
 from lungreg.registration.inputs import Inputs
 from lungreg.registration.options import Options
-from lungreg.registration.pipeline import register_pair
-from lungreg.registration.result import Registration
+from lungreg.registration.pipeline import register_pair, segment_all
 from lungreg.runtime.clock import Clock
 from lungreg.runtime.precision import full_precision
 from lungreg.runtime.threads import together
@@ -82,18 +82,22 @@ def measure_function(
             hu_offsets=Pair(*offsets),
             same_patient=same_patient,
         )
-    return function_of(register_pair(inputs, chosen, clock), inputs, lobes)
+    return function_of(inputs, lobes, chosen, clock)
 
 
 @full_precision
-def function_of(registration: Registration, inputs: Inputs, lobes: ImageLike) -> LungFunction:
-    """From the registration of these inputs, in which the expiration is the fixed scan."""
-    chests, clock = registration.chests, registration.clock
-    check_calibrated(chests)
+def function_of(inputs: Inputs, lobes: ImageLike, options: Options, clock: Clock) -> LungFunction:
+    """From scans that have been read, with the expiration as the fixed one."""
     with clock.stage("read"):
         lobe_map, lobe_labels = (None, []) if lobes is None else read_lobes(lobes)
+    expiration, inspiration = segment_all(inputs.scans, inputs.masks, clock)
+    with clock.stage("register"):
+        chests = Pair(with_dense_lung(expiration), inspiration)
     with clock.stage("check"):
+        check_calibrated(chests)
         on_expiration = lobe_map is not None and is_on_expiration(lobe_map, chests)
+    registration = register_pair(inputs, options, clock, chests=chests)
+    with clock.stage("check"):
         inspired, strain, expired, faults = together(
             lambda: Lungs.of(chests.moving, inputs.masks.moving),
             lambda: strain_maps(registration.forward, chests.fixed),
@@ -106,8 +110,8 @@ def function_of(registration: Registration, inputs: Inputs, lobes: ImageLike) ->
         lungs = Pair(expired, inspired)
         if lobe_map is not None:
             lungs = with_lobes(lungs, lobe_map, on_expiration, Pair(registration.forward, registration.inverse))
-        labels = response_map(lungs, registration)
-        rows = region_rows(lungs, lobe_labels, labels, strain)
+        labels, doubtful = response_map(lungs, registration)
+        rows = region_rows(lungs, lobe_labels, labels, doubtful, strain)
     return LungFunction(
         regions={row["region"]: row for row in rows},
         verdict=worst([registration.verdict, *(verdict for verdict, _ in faults)]),

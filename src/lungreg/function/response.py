@@ -7,17 +7,21 @@ import numpy as np
 from lungreg.anatomy.hounsfield import EMPHYSEMA_HU, TRAPPED_AIR_HU
 from lungreg.function.lungs import Lungs, nearest_on
 from lungreg.geometry import Image
+from lungreg.geometry import morphology as morph
 from lungreg.geometry.grid import Array
+from lungreg.geometry.sampling import masked_blur
 from lungreg.pair import Pair
 from lungreg.registration.checks.confidence import LOW_CONFIDENCE
 from lungreg.registration.result import Registration
 from lungreg.runtime.threads import together
 
 CLASSES = {"normal": 1, "fsad": 2, "emphysema": 3, "unclassified": 4}
-DOUBTFUL, UNSEEN = 5, 6
-LABELS = CLASSES | {"doubtful": DOUBTFUL, "unseen": UNSEEN}
+UNSETTLED, UNSEEN = 5, 6
+LABELS = CLASSES | {"unsettled": UNSETTLED, "unseen": UNSEEN}
 DENSEST_HU = -500  # Galbán leaves out what is denser, as vessel, airway wall or pleura
-FILTER = f"the median of the lung's voxels under {DENSEST_HU} HU among each 3 x 3 x 3, on each scan's own grid"
+FILTER = f"a 3 x 3 x 3 median of each scan's own lung voxels under {DENSEST_HU} HU, without the outermost layer"
+SLIP_MM = 5.0  # the standard deviation of the window over which a doubtful match may have slipped
+AGREEING = 0.75  # of the lung in that window; vessels and pleura disagree even in the plainest emphysema
 # By whether the expiration is dark, plus twice whether the inspiration is.
 _CLASS_OF = np.array([CLASSES[name] for name in ("normal", "fsad", "unclassified", "emphysema")], np.uint8)
 
@@ -36,24 +40,42 @@ def median_is_under(hu: Array, inside: Array, limit_hu: float) -> Array:
 
 
 def _is_dark(lungs: Lungs, limit_hu: float) -> Array:
-    return median_is_under(lungs.hu, lungs.inside & (lungs.hu < DENSEST_HU), limit_hu)
+    """The outermost voxels are mixed with the pleura, so they take the answer of the lung beneath them."""
+    return median_is_under(lungs.hu, morph.shrink(lungs.inside) & (lungs.hu < DENSEST_HU), limit_hu)
 
 
-def response_map(lungs: Pair[Lungs], registration: Registration) -> Array:
-    """One of `LABELS` for each voxel of the expiration's lungs, and 0 around them.
+def _is_even(dark: Array, lungs: Lungs) -> Array:
+    """Where nearly all lung nearby gives the same answer, so that a slip of the field would not change it."""
+    (some, grid), (whole, _) = (
+        Image(mask.view(np.uint8), lungs.grid).binned(SLIP_MM, (0, 1)) for mask in (dark & lungs.inside, lungs.inside)
+    )
+    share = masked_blur(some / whole.clamp(min=1e-3), whole, grid, SLIP_MM).numpy()
+    mostly_dark, mostly_not = (nearest_on(Image(m, grid), lungs.grid) for m in (share > AGREEING, share < 1 - AGREEING))
+    return np.where(dark, mostly_dark, mostly_not)
+
+
+def response_map(lungs: Pair[Lungs], registration: Registration) -> tuple[Array, Array]:
+    """One of `LABELS` for each voxel of the expiration's lungs, with 0 around them; and where the field is doubtful.
 
     Each scan is thresholded on its own voxels. Only the answer is carried, so no density is ever interpolated.
     """
     expiration, inspiration = lungs
 
-    def carried_emphysema() -> Array:
-        dark = _is_dark(inspiration, EMPHYSEMA_HU).view(np.uint8)
-        return registration.forward.warp(Image(dark, inspiration.grid), expiration.grid, labels=True).voxels
+    def carried() -> tuple[Array, Array]:
+        dark = _is_dark(inspiration, EMPHYSEMA_HU)
+        both = Image(dark + 2 * _is_even(dark, inspiration).view(np.uint8), inspiration.grid)
+        even, dark = np.divmod(registration.forward.warp(both, expiration.grid, labels=True).voxels, 2)
+        return dark, even.view(bool)
 
-    def set_apart() -> Array:
+    def of_field() -> list[Array]:
         confidence = registration.coarse_confidence
-        labels = np.select([confidence.voxels == 0, confidence.voxels < LOW_CONFIDENCE], [UNSEEN, DOUBTFUL])
-        return nearest_on(Image(labels.astype(np.uint8), confidence.grid), expiration.grid)
+        unseen, low = confidence.voxels == 0, confidence.voxels < LOW_CONFIDENCE
+        return [nearest_on(Image(mask, confidence.grid), expiration.grid) for mask in (unseen, low & ~unseen)]
 
-    emphysema, trapped, apart = together(carried_emphysema, lambda: _is_dark(expiration, TRAPPED_AIR_HU), set_apart)
-    return np.asarray(np.maximum(_CLASS_OF[2 * emphysema + trapped], apart) * expiration.inside)
+    (emphysema, even), trapped, (unseen, doubtful) = together(
+        carried, lambda: _is_dark(expiration, TRAPPED_AIR_HU), of_field
+    )
+    labels = _CLASS_OF[2 * emphysema + trapped]
+    labels[doubtful & ~even] = UNSETTLED
+    labels[unseen] = UNSEEN
+    return labels * expiration.inside, doubtful

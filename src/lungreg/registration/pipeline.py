@@ -49,9 +49,14 @@ class _Forward:
     wall: Deformation | None
 
 
-def register_pair(inputs: Inputs, options: Options, clock: Clock, rigid: bool = False) -> Registration:
-    """Register two scans that have been read, and score their landmarks. `rigid` keeps only the bones' match."""
-    fixed, moving = segment_all(inputs.scans, inputs.masks, clock)
+def register_pair(
+    inputs: Inputs, options: Options, clock: Clock, rigid: bool = False, chests: Sequence[Chest] | None = None
+) -> Registration:
+    """Register two scans that have been read, and score their landmarks.
+
+    `rigid` keeps only the bones' match. `chests` are the scans, if they are already segmented.
+    """
+    fixed, moving = chests or segment_all(inputs.scans, inputs.masks, clock)
     guides = inputs.guides
     steer = (lambda fields: [steered(fields[0], guides)]) if guides else None
     (result,) = register_runs(fixed, [[moving]], options, clock, revise=steer)

@@ -25,7 +25,7 @@ KEY = {
     "fsad": ("Small-airways disease (fSAD)", (255, 221, 51)),
     "emphysema": ("Emphysema", (215, 25, 28)),
     "unclassified": ("Unclassified", (190, 120, 235)),
-    "doubtful": ("Doubtful field", (70, 140, 255)),
+    "unsettled": ("Unsettled: the field is doubtful", (70, 140, 255)),
     "unseen": ("Not in both scans", (200, 200, 200)),
 }
 VIEWS = {"fixed": "Expiration", "moving": "Inspiration", "overlay": "Overlay", "both": "Side by side"}
