@@ -20,7 +20,8 @@ from lungreg.io.datasets.phase_names import is_summary
 from lungreg.io.datasets.phases import read_phases
 from lungreg.io.dicom.objects import write_dicom
 from lungreg.io.images import read_image, write_image
-from lungreg.motion.targets import follow, read_target
+from lungreg.motion.drawing import read_target
+from lungreg.motion.targets import follow
 from lungreg.radiotherapy.rtdose import dose_grid, whole_voxels
 from lungreg.radiotherapy.rtstruct import Structure, drawn_on, structure_set
 from lungreg.simulation.phantom import Phantom

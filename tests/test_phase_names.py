@@ -26,6 +26,7 @@ FORMS = [
 OTHERS = [
     "Chest 40% ASIR", "ASIR-V 50% Chest", "Chest 70% contrast", "Free breathing", "Average 0-90%", "0% - 90%", "T-MIP",
     "AverageIntensity 0%", "MaximumIntensity", "AvgIP(10)", "UnTagged 0%", "Ave-IP", "Thorax 2.0 Br40 0 - 75 %",
+    "90%-10%",
 ]  # fmt: skip
 PERCENTS = st.lists(st.sampled_from(range(0, 100, 5)), min_size=3, max_size=10, unique=True)
 

@@ -148,6 +148,15 @@ def test_a_column_that_says_ras_must_agree_with_the_headings(tmp_path):
     assert read_points(tmp_path / "q.csv").lps.tolist() == [[-1.5, -2, 3]]
 
 
+@pytest.mark.parametrize("unit", ["cm", "Voxels", "m"])
+def test_a_column_that_names_another_unit_is_refused(tmp_path, unit):
+    (tmp_path / "p.csv").write_text(f"x,y,z,Unit\n1.5,2,3,mm\n4,5,6,{unit}")
+    with pytest.raises(InputError, match=f'unit "{unit}"'):
+        read_points(tmp_path / "p.csv")
+    (tmp_path / "p.csv").write_text("x,y,z,dose,unit\n1.5,2,3,60,Gy")
+    assert read_points(tmp_path / "p.csv").lps.tolist() == [[1.5, 2, 3]]
+
+
 def test_an_unknown_status_drops_no_point(tmp_path):
     marks = [{"position": [1, 2, 3], "positionStatus": status} for status in ("defined", "Defined")]
     (tmp_path / "p.mrk.json").write_text(json.dumps({"markups": [{"controlPoints": marks}]}))

@@ -10,8 +10,7 @@ from lungreg.carry.evidence import Evidence
 from lungreg.carry.findings import MOST_PROBES, Finding, Probes, evenly, judge
 from lungreg.carry.route import Route
 from lungreg.errors import InputError
-from lungreg.geometry import Deformation, Image
-from lungreg.geometry.fitting import fit_rigid, transformed
+from lungreg.geometry import Image
 from lungreg.geometry.grid import Array
 
 _PROBES_IN_ALL, _LEAST_PROBES = 1_000_000, 10
@@ -33,13 +32,6 @@ def _members(image: Image) -> dict[str, tuple[float, int, Array]]:
     return members
 
 
-def _repaint_rigidly(carried: Image, image: Image, value: float, matrix: Array) -> None:
-    grid = carried.grid
-    backward = Deformation.from_affine(np.linalg.inv(matrix), grid.covering(grid.corners(), 50.0))
-    carried.voxels[carried.voxels == value] = 0
-    carried.voxels[backward.warp(image, grid, labels=True).voxels == value] = value
-
-
 def carry_labels(image: Image, route: Route, evidence: Evidence, rigid: Sequence[str]) -> tuple[Image, list[Finding]]:
     """The labels whose values are named in `rigid` are moved without being deformed, and lie over the others."""
     members, carried = _members(image), route.image(image, labels=True)
@@ -50,9 +42,10 @@ def carry_labels(image: Image, route: Route, evidence: Evidence, rigid: Sequence
     landings = {name: route.outward.map_points(members[name][2]) for name in members}
     for name in rigid:
         value, _, points = members[name]
-        matrix = fit_rigid(points, landings[name])
-        landings[name] = transformed(matrix, points)
-        _repaint_rigidly(carried, image, value, matrix)
+        rigidly = route.rigid_at(points)
+        landings[name] = rigidly.outward.map_points(points)
+        carried.voxels[carried.voxels == value] = 0
+        carried.voxels[rigidly.image(image, labels=True).voxels == value] = value
     np.multiply(carried.voxels, evidence.measured_voxels(route.target_side, carried.grid), out=carried.voxels)
 
     starts = np.vstack([points for _, _, points in members.values()])

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lungreg.anatomy.hounsfield import AIR_HU
 from lungreg.errors import InputError
 from lungreg.geometry import Deformation, Image
+from lungreg.geometry.fitting import fit_rigid
+from lungreg.geometry.grid import Array
+from lungreg.io.label_maps import BELOW_ANY_LABEL
 from lungreg.io.sources import Source
 from lungreg.pair import SIDES
+from lungreg.registration.rigid import rigid_fields
 from lungreg.registration.stored import Fields
 
 
@@ -33,6 +37,12 @@ class Route:
             return cls(result.moving, result.fixed, result.inverse, result.forward, "moving", side)
         return cls(result.fixed, result.moving, result.forward, result.inverse, "fixed", side)
 
+    def rigid_at(self, points: Array) -> Route:
+        """The turn and shift that come nearest to this route at these points of its source."""
+        matrix = fit_rigid(points, self.outward.map_points(points))
+        outward, backward = rigid_fields(matrix, self.source.grid, self.target.grid)
+        return replace(self, outward=outward, backward=backward)
+
     def wrong_side(self, finding: str, advice: str = "") -> InputError:
         """The error for input that belongs to the scan that it was to be carried onto."""
         return InputError(f"{finding}; to carry it from there, use --to {self.source_side}. {advice}".strip())
@@ -41,5 +51,5 @@ class Route:
         index = self.source.grid.world_to_index(image.grid.corners())
         if (index.max(0) < 0).any() or (index.min(0) > self.source.grid.shape).any():
             raise InputError(f"{image.name} lies outside the {self.source_side} scan, so it cannot be carried from it.")
-        is_ct = not labels and np.nanmin(image.voxels) < -500
+        is_ct = not labels and np.nanmin(image.voxels) < BELOW_ANY_LABEL
         return self.backward.warp(image, self.target.grid, labels=labels, outside=AIR_HU if is_ct else 0)

@@ -23,7 +23,6 @@ from lungreg.carry.findings import (
 )
 from lungreg.carry.route import Route
 from lungreg.errors import InputError
-from lungreg.geometry.fitting import fit_rigid
 from lungreg.geometry.grid import Array, Grid
 from lungreg.io.dicom.series import Series
 from lungreg.io.dicom.slices import slice_points
@@ -39,7 +38,6 @@ from lungreg.radiotherapy.rtstruct import (
 )
 from lungreg.radiotherapy.slicing import cut, onto_one_slice, volume_ml
 from lungreg.radiotherapy.solids import Solid, UnclearContours
-from lungreg.registration.rigid import RigidMatch
 
 THINNER_SLICES = 0.75  # on slices under this share of its own thickness, a single contour needs more than one
 
@@ -52,13 +50,6 @@ def _widest_outlines(solid: Solid) -> list[Array]:
         plane = stack.plane.window([stack.heights[widest], 0, 0], [1, *stack.plane.shape[1:]])
         found += outlines(stack.distances[widest].numpy(), plane)
     return found
-
-
-def _rigid_route(route: Route, points: Array) -> Route:
-    """The turn and shift that come nearest to the field at these points."""
-    matrix = fit_rigid(points, route.outward.map_points(points))
-    outward, backward = RigidMatch(matrix, points.mean(0), "structure", 0).fields(route.source.grid, route.target.grid)
-    return replace(route, outward=outward, backward=backward)
 
 
 @dataclass(frozen=True)
@@ -106,7 +97,7 @@ class _Carrier:
         if not len(points):
             points = np.vstack([points for _, points in structure.contours])
             point_ml = np.ones(len(points))
-        route = _rigid_route(self.route, points) if rigidly else self.route
+        route = self.route.rigid_at(points) if rigidly else self.route
         probes = Probes.along(self.route, self.evidence, points, route.outward.map_points(points))
         probes = replace(probes, weights=point_ml)
 

@@ -100,6 +100,9 @@ class Deformation:
             block = grid.crop(box)
             near = nodes.box(nodes.covering(block.corners()).corners())
             part, at = _part_reached(image, destinations[(slice(None), *near)])
+            if outside == 0 and not part.any():  # most of a label map or a dose
+                warped[box] = 0
+                return
             may_leave = bool(at.abs().max() > 1)
             at = resample(at, nodes.crop(near), block).flatten(1)
             values = _nearest(part, at) if labels else _interpolated(part, at)

@@ -23,6 +23,7 @@ _AXES = ("xyz", "lps", "ras")
 _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _SYSTEM = re.compile(r"^\W*(?:coordinate[ _]?system\s*[=:]\s*(\w+)|(RAS|LPS)\W*$)", re.IGNORECASE | re.MULTILINE)
 _SYSTEM_COLUMNS = ("coordinate_system", "coordinatesystem", "space")
+_OTHER_UNITS = re.compile(r"cm|m|(centi)?met(er|re)s?|in|inch(es)?|px|pixels?|vox(els?)?|index", re.IGNORECASE)
 PointsLike = Any  # a path, or an (N, 3) array in LPS millimetres
 
 
@@ -82,6 +83,9 @@ def _from_table(path: Path, text: str) -> Points | None:
     ras = axes == "ras" or (axes == "xyz" and _says_ras(path, text, otherwise=slicer))
     if not ras and any(table.text(line, key).upper() == "RAS" for line in placed for key in _SYSTEM_COLUMNS):
         raise InputError(f"A column of {path} says RAS, but {','.join(axes)} are LPS. Name those columns r,a,s.")
+    units = [table.text(line, key) for line in placed for key in ("unit", "units")]
+    if unit := next(filter(_OTHER_UNITS.fullmatch, units), None):
+        raise InputError(f'A column of {path} gives the unit "{unit}", but points are in millimetres. Convert them.')
     renamed = {table.headings[axis]: ours for axis, ours in zip(axes, "xyz", strict=True)}
     rows = [{renamed.get(name, name): cell for name, cell in row.items()} for row in placed.values()]
     if ras:  # they will be written in LPS

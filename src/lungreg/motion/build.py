@@ -20,12 +20,13 @@ from lungreg.io.images import PathLike
 from lungreg.motion.checks import check_coverage, check_near_lungs, check_one_acquisition
 from lungreg.motion.cycle import smooth_around_cycle
 from lungreg.motion.doses import mean_dose, read_doses
+from lungreg.motion.drawing import read_target
 from lungreg.motion.gating import chosen_phases
 from lungreg.motion.model import MotionModel
 from lungreg.motion.pairing import read_masks
 from lungreg.motion.sorting import with_sorting_checks
 from lungreg.motion.target_match import check_target
-from lungreg.motion.targets import follow, read_target
+from lungreg.motion.targets import follow
 from lungreg.registration.options import Options
 from lungreg.registration.pipeline import register_runs, segment_all
 from lungreg.registration.result import Registration

@@ -11,6 +11,7 @@ import numpy as np
 from pydicom import Dataset
 
 from lungreg.anatomy import Chest
+from lungreg.anatomy.hounsfield import SKIN_HU
 from lungreg.errors import InputError
 from lungreg.geometry import Deformation, Image
 from lungreg.geometry.grid import Array
@@ -161,7 +162,7 @@ def mean_dose(given: PhaseDoses, fields: Sequence[Deformation], reference: int, 
         if weight and (whole := whole_voxels(header)) is not None:
             outside |= forward.warp(whole, grid).voxels < 0.5
         total += np.float32(weight) * np.nan_to_num(mapped)
-    outside &= (resample(chest.hu, chest.grid, grid) > -500).numpy() | chest.mask_on(grid).voxels.view(bool)
+    outside &= (resample(chest.hu, chest.grid, grid) > SKIN_HU).numpy() | chest.mask_on(grid).voxels.view(bool)
     uncovered = ~grid.contains(chest.grid.index_to_world(np.argwhere(chest.lungs)))
     record = {
         "method": METHOD,

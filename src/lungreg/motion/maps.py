@@ -31,8 +31,7 @@ def amplitude(cycle: Cycle) -> Image:
 def mid_position(cycle: Cycle, reference: Chest, chests: Sequence[Chest]) -> Image:
     """The time-weighted mean of all phases, each moved to the mean position, on the reference's grid."""
     to_reference = cycle.mean().inverse(cycle.fields[0].grid)
-    labels, counts = morph.components(morph.shrink(reference.hu.numpy() > -500) | reference.lungs)
-    body = reference.grid.crop(morph.box_around(labels == counts.argmax(), 3))
+    body = reference.grid.crop(morph.box_around(reference.body, 2))
     box = cycle.scan.grid.box(body.corners())
     grid = cycle.scan.grid.crop(box)
     phases = list(zip(cycle.shares().astype(np.float32), cycle.fields, chests, strict=True))

@@ -23,7 +23,7 @@ from lungreg.motion.targets import Target
 from lungreg.motion.ventilation import Ventilation, ventilation
 from lungreg.radiotherapy.rtdose import BREATHED, dose_object
 from lungreg.registration.checks.verdict import worst
-from lungreg.registration.result import Registration
+from lungreg.registration.result import CONFIDENCE_STEP, Registration
 from lungreg.registration.saving import Savable
 from lungreg.report.cover import PLAIN, Cover
 from lungreg.report.layers import dose_layer
@@ -201,7 +201,7 @@ class MotionModel(Cycle, Savable):
         for name, pair in self.pairs.items():
             pair.write_bare(folder / "phases" / name)
             confidence = pair.coarse_confidence
-            write(f"phases/{name}/confidence", confidence.on(confidence.grid, step=1 / 128))
+            write(f"phases/{name}/confidence", confidence.on(confidence.grid, CONFIDENCE_STEP))
         write_table(folder / "lung_volume.csv", ["name", "percent", "lung_ml"], self.phases())
         write("reference_lungs", self.chest.whole_mask_on(self.scan.grid))
         write("amplitude", maps.amplitude(self).on(self.scan.grid, step=1 / 32))

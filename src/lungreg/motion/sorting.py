@@ -32,18 +32,25 @@ def _height(grid: Grid, level: float) -> float:
     return float(grid.index_to_world([level, grid.shape[1] / 2, grid.shape[2] / 2])[2])
 
 
-def wide_levels(lungs: Array) -> Array:
+def _wide_levels(lungs: Array) -> Array:
     areas = lungs.sum((1, 2))
     return np.flatnonzero(areas > WIDE_SLICE * areas.max())
+
+
+def slice_means(values: Array, lungs: Array, degree: int) -> tuple[Array, Array, Array]:
+    """The wide levels, the values' mean in the lungs at each, and how far that departs from a polynomial trend."""
+    levels = _wide_levels(lungs)
+    means = (values * lungs).sum((1, 2))[levels] / lungs.sum((1, 2))[levels]
+    trend = np.polynomial.Polynomial.fit(levels, means, min(degree, len(levels) - 1))
+    return levels, means, means - trend(levels)
 
 
 def _slab_by_motion(reference: Chest, forward: Deformation) -> list[str]:
     """Head-foot motion changes smoothly along the lungs, but for such a slab. This needs just two phases."""
     grid, lungs = reference.grid.crop(reference.box), reference.lungs[reference.box]
-    levels = wide_levels(lungs)
     upward = np.tensordot(grid.direction[:, 0], forward.on(grid).vectors.numpy(), 1)
-    profile = (upward * lungs).sum((1, 2))[levels] / lungs.sum((1, 2))[levels]
-    departure = np.abs(profile - np.polynomial.Polynomial.fit(levels, profile, min(2, len(levels) - 1))(levels))
+    levels, profile, off_trend = slice_means(upward, lungs, degree=2)
+    departure = np.abs(off_trend)
     if departure.max() < max(SLAB_MM, SLAB_SHARE * np.ptp(profile)):
         return []
     reason = (
@@ -70,7 +77,7 @@ def out_of_step(reference: Chest, chests: Sequence[Chest]) -> tuple[Array, Array
     The main way in which a slice differs between the phases is the breath, and it ranks them alike at every level.
     """
     grid, lungs = reference.grid.crop(reference.box), morph.grow(reference.lungs[reference.box])
-    levels = wide_levels(lungs)
+    levels = _wide_levels(lungs)
     covariances = _slice_covariances(chests, grid, lungs, levels)
     totals = np.trace(covariances, axis1=1, axis2=2)[:, None, None]
     breath = np.linalg.eigh(np.median(covariances / (totals + 1e-9), 0))[1][:, -1]

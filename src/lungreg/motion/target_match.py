@@ -17,7 +17,7 @@ from lungreg.geometry import Deformation, Grid, Image
 from lungreg.geometry import morphology as morph
 from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import blur, sample
-from lungreg.motion.targets import Drawing, Lesion
+from lungreg.motion.drawing import Drawing, Lesion
 from lungreg.registration.checks.confidence import LOW_CONFIDENCE
 from lungreg.registration.result import Registration
 

@@ -15,7 +15,7 @@ from lungreg.geometry import Deformation, Grid, Image
 from lungreg.geometry import morphology as morph
 from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import masked_blur, resample
-from lungreg.motion.sorting import wide_levels
+from lungreg.motion.sorting import slice_means
 from lungreg.registration.checks.confidence import LOW_CONFIDENCE
 
 SMOOTHING_MM = 10.0  # the density map is noise at any finer scale
@@ -79,9 +79,7 @@ class Ventilation:
 
 
 def _banding(ratios: Array, core: Array) -> float:
-    levels = wide_levels(core)
-    profile = (ratios * core).sum((1, 2))[levels] / core.sum((1, 2))[levels]
-    return float(np.std(profile - np.polynomial.Polynomial.fit(levels, profile, min(3, len(levels) - 1))(levels)))
+    return float(np.std(slice_means(ratios, core, degree=3)[2]))
 
 
 def _doubtful(confidences: Sequence[Image], grid: Grid) -> Array:

@@ -19,7 +19,7 @@ from lungreg.registration.checks.doubts import Doubt, largest_doubts
 from lungreg.registration.checks.landmarks import landmark_figures
 from lungreg.registration.checks.measures import Quality
 from lungreg.registration.checks.verdict import coverage_in_words, judge, table
-from lungreg.registration.rigid import RigidMatch, rigid_confidence
+from lungreg.registration.rigid import RigidMatch, rigid_confidence, rigid_fields
 from lungreg.registration.saving import Savable
 from lungreg.registration.stored import RECORD, Fields
 from lungreg.report.cover import PLAIN, Cover
@@ -95,7 +95,7 @@ class Registration(Fields, Savable):
             raise InputError(
                 "A rigid match is made on the bones, and the two scans share too little bone. Drop --rigid."
             )
-        forward, inverse = self.rigid.fields(self.fixed.grid, self.moving.grid)
+        forward, inverse = rigid_fields(self.rigid.matrix, self.fixed.grid, self.moving.grid)
         confidence = rigid_confidence(self.coarse_confidence, self.forward, forward)
         return self._judged_anew(
             replace(self.quality, rigid_mm=self.rigid.residual_mm),

@@ -46,15 +46,6 @@ class RigidMatch:
         shifts = "Shifts: left {:.1f}, posterior {:.1f}, superior {:.1f} mm.".format(*self.shifts_mm)
         return shifts + " Angles: pitch {:.1f}, yaw {:.1f}, roll {:.1f} degrees".format(*self.angles_degrees)
 
-    def fields(self, fixed: Grid, moving: Grid) -> tuple[Deformation, Deformation]:
-        """The match and its inverse, each over both the whole of its scan and where the other scan lands."""
-
-        def field(matrix: Array, own: Grid, other: Grid) -> Deformation:
-            corners = np.vstack([own.corners(), transformed(np.linalg.inv(matrix), other.corners())])
-            return Deformation.from_affine(matrix, own.standard().covering(corners, NODE_MM))
-
-        return field(self.matrix, fixed, moving), field(np.linalg.inv(self.matrix), moving, fixed)
-
     def record(self) -> dict[str, Any]:
         return {
             "matrix": self.matrix.tolist(),
@@ -69,6 +60,16 @@ class RigidMatch:
     def from_record(cls, record: dict[str, Any]) -> RigidMatch:
         matrix = np.array(record["matrix"], float).reshape(4, 4)
         return cls(matrix, np.array(record["centre_mm"], float), record["fitted_to"], record["residual_mm"])
+
+
+def rigid_fields(matrix: Array, source: Grid, target: Grid) -> tuple[Deformation, Deformation]:
+    """A rigid map and its inverse, each over both the whole of its scan and where the other scan lands."""
+
+    def field(affine: Array, own: Grid, other: Grid) -> Deformation:
+        corners = np.vstack([own.corners(), transformed(np.linalg.inv(affine), other.corners())])
+        return Deformation.from_affine(affine, own.standard().covering(corners, NODE_MM))
+
+    return field(matrix, source, target), field(np.linalg.inv(matrix), target, source)
 
 
 def _seen_by_both(chests: Pair[Chest], forward: Deformation, mask: Array) -> Array:

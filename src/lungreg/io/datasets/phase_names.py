@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 STATED, BARE, DOUBTFUL = range(3)  # how surely a percentage is a phase: "T=40%", "40%", "40% ASIR"
 _FEWEST_TO_TRUST_DOUBTFUL = 3  # series that differ in it; two may be one scan at two strengths
 FEWEST_ALIKE = 3  # series whose shared wording marks them as the phases, though none gives a percentage
@@ -46,12 +48,23 @@ def is_summary(text: str) -> bool:
 
 
 def phase_range(text: str) -> tuple[float, float] | None:
-    """The first and last percentage of a name such as "0 - 75 %": a series of all phases, or their average."""
+    """The first and last percentage of a name such as "0 - 75 %": a series of all phases, or their average.
+
+    A range that wraps around the cycle, as "90%-10%" does, ends over 100.
+    """
     match = _RANGE.search(_GE_RANGE.sub(" ", text))
     if match is None or _DOUBTFUL_BEFORE.search(match.string[: match.start()]):
         return None
     first, last = float(match[1] or match[2]), float(match[3])
+    if first > last and match[1]:
+        return first, last + 100
     return (first, last) if first < last else None
+
+
+def labels_over(span: tuple[float, float], count: int) -> list[str]:
+    """So many phases, evenly over a `phase_range`."""
+    percents = np.linspace(*span, count).round().astype(int)
+    return [f"{percent:02}" for percent in (percents % 100 if span[1] > 100 else percents)]
 
 
 def _percentages(text: str) -> list[Percentage]:

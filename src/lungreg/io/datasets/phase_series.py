@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any
 
-import numpy as np
-
 from lungreg.errors import InputError
 from lungreg.io.datasets import phase_names as names
 from lungreg.io.dicom.series import Series, matching
@@ -67,7 +65,7 @@ def _phases_within(series: Series) -> list[Phase]:
     labels = names.labels_of([one.headers[0] for one in passes])
     if None in labels or len(set(labels)) < len(labels):
         span = names.phase_range(series.description)
-        labels = [f"{round(p):02}" for p in np.linspace(*span, len(passes))] if span else [None] * len(passes)
+        labels = list(names.labels_over(span, len(passes))) if span else [None] * len(passes)
     return [Phase(*one) for one in zip(passes, labels, strict=True)]
 
 
