@@ -16,11 +16,12 @@ from lungreg.function.checks import breath_faults, scan_faults
 from lungreg.function.figures import region_rows
 from lungreg.function.lobes import is_on_expiration, read_lobes
 from lungreg.function.lungs import Lungs, nearest_on
-from lungreg.function.response import UNSETTLED, median_is_under, response_map
+from lungreg.function.response import LABELS, UNSETTLED, median_is_under, response_map
 from lungreg.function.strain import anisotropy
-from lungreg.geometry import Deformation, Image
+from lungreg.geometry import Deformation, Grid, Image
 from lungreg.io.images import write_image
 from lungreg.pair import Pair
+from lungreg.report.function import _map_layer
 
 DEPTHS = {"inspiration": 0, "expiration": 44}
 PARENCHYMA_HU = {"inspiration": [-870, -900, -985], "expiration": [-760, -895, -965]}  # normal, fSAD, emphysema
@@ -240,6 +241,13 @@ def test_the_report_shows_the_map(measured, breath, chromium):
     chromium.open(breath / "out/report.html")
     assert f"{measured.regions['both']['prm_fsad_percent']:.1f}" in chromium.text("#matched")
     assert "Response map" in chromium.text("output[name=figures]")
+
+
+def test_the_viewers_map_blends_no_classes():
+    labels = np.tile(np.uint8([1, 3, 6, 1]), (2, 2, 1))
+    prm = Image(labels, Grid(labels.shape, np.eye(4)))
+    shown = _map_layer(prm, LABELS).volume.at(prm.grid.window([0, 0, 0.1], [1, 1, 12], 0.25).points())
+    assert shown.flatten().tolist() == [1, 1, 3, 3, 3, 3, 6, 6, 6, 6, 1, 1]
 
 
 def test_the_strain_of_a_known_stretch():

@@ -21,12 +21,6 @@ NEAR_LUNGS_MM = 15.0  # holds a margin around a tumour at the pleura
 _MASK_MM = 3.0
 
 
-def values_at(image: Image, points: Array) -> Array:
-    """The nearest voxel's value at each LPS point (N, 3), and zero beyond the image."""
-    index = image.grid.world_to_index(points).round().clip(0, np.subtract(image.grid.shape, 1)).astype(int)
-    return np.asarray(image.voxels[tuple(index.T)] * image.grid.contains(points))
-
-
 def near_lungs(lungs: Image) -> Image:
     """The lungs, the lumps that dent them and `NEAR_LUNGS_MM` more, as a coarse mask."""
     share, grid = Image((lungs.voxels > 0).view(np.uint8), lungs.grid).binned(_MASK_MM, (0, 1))
@@ -75,8 +69,8 @@ class Evidence:
         """Which points of one scan lie in its lungs. It needs `fixed_lungs`."""
         assert self.fixed_lungs is not None
         if side == "moving" and self.moving_lungs:
-            return values_at(self.moving_lungs, points) > 0
-        return values_at(self.fixed_lungs, points if side == "fixed" else self.fields.inverse.map_points(points)) > 0
+            return self.moving_lungs.nearest(points) > 0
+        return self.fixed_lungs.nearest(points if side == "fixed" else self.fields.inverse.map_points(points)) > 0
 
     @cached_property
     def registered_region(self) -> Image | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lungreg.carry.evidence import Evidence, values_at
+from lungreg.carry.evidence import Evidence
 from lungreg.carry.route import Route
 from lungreg.errors import InputError
 from lungreg.geometry.grid import Array
@@ -81,7 +81,7 @@ class Probes:
         in_fixed = start if route.source_side == "fixed" else led
         landing = torch.from_numpy((led if end is None else end).T).float()
         depth_mm = evidence.coverage(route.target_side).depth(landing).numpy()
-        confidence = values_at(evidence.confidence, in_fixed) if evidence.confidence else np.zeros(len(start))
+        confidence = evidence.confidence.nearest(in_fixed) if evidence.confidence else np.zeros(len(start))
         return cls(in_fixed, depth_mm, confidence, np.ones(len(start)))
 
     def __getitem__(self, chosen: Any) -> Probes:
@@ -97,7 +97,7 @@ class Probes:
     def far_share(self, evidence: Evidence) -> float:
         """How much lies where a field of the lungs alone means nothing."""
         region = evidence.registered_region
-        return 0.0 if region is None else self.share((values_at(region, self.in_fixed) == 0) & (self.depth_mm >= 0))
+        return 0.0 if region is None else self.share((region.nearest(self.in_fixed) == 0) & (self.depth_mm >= 0))
 
 
 def evenly(count: int, most: int = MOST_PROBES) -> Array:

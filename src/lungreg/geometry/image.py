@@ -58,6 +58,11 @@ class Image:
             torch.div(sums, float(bins.prod()), out=means[run])
         return means, coarse
 
+    def nearest(self, points: Array) -> Array:
+        """The nearest voxel's value at each LPS point (N, 3), and zero beyond the image."""
+        index = self.grid.world_to_index(points).round().clip(0, np.subtract(self.grid.shape, 1)).astype(int)
+        return np.asarray(self.voxels[tuple(index.T)] * self.grid.contains(points))
+
     def on(self, grid: Grid, step: float = 0) -> Image:
         """Linearly interpolated floats on another grid. Rounded to a binary `step`, they compress well."""
         source, voxels = torch.from_numpy(self.voxels).float(), np.empty(grid.shape, np.float32)

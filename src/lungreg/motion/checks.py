@@ -9,7 +9,7 @@ import numpy as np
 
 from lungreg.anatomy import Chest
 from lungreg.carry.doses import bath_points
-from lungreg.carry.evidence import near_lungs, values_at
+from lungreg.carry.evidence import near_lungs
 from lungreg.carry.findings import MOST_FAR_FROM_LUNGS, refuse_far_from_lungs
 from lungreg.errors import InputError
 from lungreg.geometry import Image
@@ -65,6 +65,4 @@ def check_near_lungs(chest: Chest, reference: int, target: Target | None, doses:
     if doses:
         things["Much of the dose"] = bath_points(doses.doses[reference])
     region = near_lungs(Image(chest.lungs, chest.grid))
-    refuse_far_from_lungs(
-        [name for name, at in things.items() if 1 - values_at(region, at).mean() > MOST_FAR_FROM_LUNGS]
-    )
+    refuse_far_from_lungs([name for name, at in things.items() if 1 - region.nearest(at).mean() > MOST_FAR_FROM_LUNGS])

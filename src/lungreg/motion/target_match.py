@@ -11,7 +11,6 @@ from torch import Tensor
 
 from lungreg.anatomy import Chest
 from lungreg.anatomy.hounsfield import AIR_HU
-from lungreg.carry.evidence import values_at
 from lungreg.carry.findings import MOST_DOUBTFUL
 from lungreg.geometry import Deformation, Grid, Image
 from lungreg.geometry import morphology as morph
@@ -139,7 +138,7 @@ def _doubtful_phases(in_reference: Array, pairs: dict[int, Registration]) -> dic
     return {
         phase: "lies where the field is doubtful, or was not checked"
         for phase, pair in pairs.items()
-        if (values_at(pair.coarse_confidence, in_reference) < LOW_CONFIDENCE).mean() > MOST_DOUBTFUL
+        if (pair.coarse_confidence.nearest(in_reference) < LOW_CONFIDENCE).mean() > MOST_DOUBTFUL
     }
 
 

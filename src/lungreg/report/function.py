@@ -11,7 +11,7 @@ from lungreg.anatomy import Chest
 from lungreg.geometry import Deformation, Image
 from lungreg.pair import Pair
 from lungreg.report.cover import Cover
-from lungreg.report.layers import Layer, jacobian_layer
+from lungreg.report.layers import DEEP_BREATH, Layer, jacobian_layer, skipped
 from lungreg.report.page import render
 from lungreg.report.pair import through_a_lung
 from lungreg.report.scans import shown_scans
@@ -34,42 +34,26 @@ MOST_MAP_VOXELS = 4e6
 
 
 def _map_layer(prm: Image, labels: dict[str, int]) -> Layer:
-    """The viewer interpolates, so it gets just the three classes that have an order."""
-    strides = np.ones(3, int)
-    while np.prod(prm.grid.shape / strides) > MOST_MAP_VOXELS:
-        strides[np.argmin(strides * prm.grid.spacing)] += 1
-    some = prm.voxels[:: strides[0], :: strides[1], :: strides[2]]
-    shown = {labels[name]: KEY[name][1] for name in ("normal", "fsad", "emphysema")}
-    low, high = min(shown), max(shown)
+    some, ends = skipped(prm, MOST_MAP_VOXELS), (min(labels.values()), max(labels.values()))
     return Layer(
         "Response map",
-        Volume(some * (some <= high), prm.grid.window([0, 0, 0], some.shape, strides), Scale((low, high), (low, high))),
+        Volume(some.voxels, some.grid, Scale(ends, ends), is_labels=True),
         tuple(
-            (float(np.clip(at + side, low, high)), *rgb, OPACITY) for at, rgb in shown.items() for side in (-0.49, 0.49)
+            (float(np.clip(label + side, *ends)), *KEY[name][1], OPACITY)
+            for name, label in labels.items()
+            for side in (-0.49, 0.49)
         ),
-        "Green (1) is normal, yellow (2) fSAD and red (3) emphysema. Other lung has no colour here.",
+        "1 is normal, 2 fSAD, 3 emphysema, 4 unclassified, 5 unsettled, and 6 not in both scans.",
         decimals=0,
     )
-
-
-def _with_map(still: Still, prm: Image, labels: dict[str, int]) -> Still:
-    """Every class, by the nearest voxel."""
-    colours = np.zeros((max(labels.values()) + 1, 4))
-    for name, label in labels.items():
-        colours[label] = *KEY[name][1], OPACITY
-    index = prm.grid.world_to_index(still.cut.points().permute(1, 2, 0).numpy()).round().astype(int)
-    inside = np.asarray(((index >= 0) & (index < prm.grid.shape)).all(-1))
-    shown = colours[prm.voxels[tuple(np.moveaxis(index * inside[..., None], -1, 0))] * inside]
-    return replace(still, pixels=still.pixels + shown[..., 3:] * (shown[..., :3] - still.pixels))
 
 
 def function_report(chests: Pair[Chest], forward: Deformation, prm: Image, cover: Cover, /, **record: Any) -> str:
     """The expiration is the fixed scan, and `record` is what `function.json` holds."""
     named = {"Expiration": chests.fixed, "Inspiration": chests.moving}
     expiration, inspiration = shown_scans({**named})
-    swelling = jacobian_layer(
-        forward, Image(chests.fixed.lungs, chests.fixed.grid), "local volume, inspiration over expiration."
-    )
+    lungs = Image(chests.fixed.lungs, chests.fixed.grid)
+    swelling = replace(jacobian_layer(forward, lungs, "local volume, inspiration over expiration."), stops=DEEP_BREATH)
     layers = [_map_layer(prm, record["labels"]), swelling]
     start = Place("", through_a_lung(chests.fixed), "fixed", layer=layers[0].name)
     frame = Frame(expiration, inspiration, forward, layers, shift=chests.moving.centre - chests.fixed.centre)
@@ -80,7 +64,7 @@ def function_report(chests: Pair[Chest], forward: Deformation, prm: Image, cover
         cover.identities({name: chest.source for name, chest in named.items()}),
         Scene([frame], start, VIEWS),
         key=[(title, f"rgb{rgb}") for title, rgb in KEY.values()],
-        map_stills=[_with_map(still, prm, record["labels"]) for still in plain],
+        map_stills=[still.with_layer(layers[0]) for still in plain],
         swelling=swelling,
         swelling_stills=[still.with_layer(swelling) for still in plain],
         **record,

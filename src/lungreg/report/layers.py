@@ -25,6 +25,7 @@ OUTLINE_COLOURS = ("#ffd400", "#ff7a1a", "#4dd2ff", "#8cff66", "#ff66c4", "#c299
 
 Stop = tuple[float, int, int, int, float]  # a value, and its red, green, blue and opacity
 _RED, _AMBER, _GREEN, _BLUE, _WHITE = (215, 25, 28), (253, 200, 60), (26, 150, 65), (33, 102, 220), (255, 255, 255)
+DEEP_BREATH = ((0.5, *_BLUE, 0.8), (1, *_WHITE, 0.3), (2, *_AMBER, 0.7), (3.5, *_RED, 0.8))  # for a Jacobian
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,17 +88,22 @@ def thinned(values: Array, grid: Grid, most_voxels: float) -> tuple[Array, Grid]
     return resample(torch.from_numpy(np.ascontiguousarray(values)), grid, coarse).numpy(), coarse
 
 
+def skipped(image: Image, most_voxels: float) -> Image:
+    """`thinned`, by leaving voxels out."""
+    strides = np.ones(3, int)
+    while np.prod(image.grid.shape / strides) > most_voxels:
+        strides[np.argmin(strides * image.grid.spacing)] += 1
+    values = image.voxels[:: strides[0], :: strides[1], :: strides[2]]
+    return Image(values, image.grid.window([0, 0, 0], values.shape, strides))
+
+
 def confidence_layer(confidence: Image, most_voxels: float = MOST_LAYER_VOXELS) -> Layer:
     part = confidence.crop(morph.box_around(confidence.voxels > 0)) if confidence.voxels.any() else confidence
     # Voxels are skipped, not averaged: 0 says that nothing was checked, and must not pass for doubt.
-    strides = np.ones(3, int)
-    while np.prod(part.grid.shape / strides) > most_voxels:
-        strides[np.argmin(strides * part.grid.spacing)] += 1
-    values = part.voxels[:: strides[0], :: strides[1], :: strides[2]]
-    grid = part.grid.window([0, 0, 0], values.shape, strides)
+    some = skipped(part, most_voxels)
     return Layer(
         "Confidence",
-        Volume.of(np.where(values > 0, values, np.nan), grid, Scale.linear(0, 1, 25)),
+        Volume.of(np.where(some.voxels > 0, some.voxels, np.nan), some.grid, Scale.linear(0, 1, 25)),
         ((0, *_RED, 0.65), (0.4, *_AMBER, 0.45), (0.8, *_GREEN, 0.35), (1, *_GREEN, 0.35)),
         "Do not trust the field where it is red. Where there is no colour, it was not checked.",
     )

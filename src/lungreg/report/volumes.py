@@ -15,7 +15,7 @@ import torch
 from isal import isal_zlib
 from torch import Tensor
 
-from lungreg.geometry import Grid
+from lungreg.geometry import Grid, Image
 from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import covered, sample
 
@@ -56,12 +56,13 @@ class Scale:
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """`reach` is how many voxels beyond the outermost centres the border's values hold."""
+    """`reach` is how many voxels beyond the outermost centres the border's values hold. Labels are never blended."""
 
     codes: Array = field(repr=False)
     grid: Grid
     scale: Scale
     reach: float = 0.5
+    is_labels: bool = False
 
     @classmethod
     def of(cls, values: Array, grid: Grid, scale: Scale) -> Volume:
@@ -70,6 +71,9 @@ class Volume:
     def at(self, points: Tensor) -> Tensor:
         """Linear interpolation at LPS points (3, ...); NaN beyond the grid, and beside a voxel without a value."""
         flat = points.flatten(1)
+        if self.is_labels:
+            codes = Image(self.codes, self.grid).nearest(flat.T.numpy())
+            return torch.from_numpy(self.scale.table[codes]).view(points.shape[1:])
         voxel_mm = self.grid.spacing.max()
         ends = zip(flat.amin(1).numpy() - voxel_mm, flat.amax(1).numpy() + voxel_mm, strict=True)
         box = self.grid.box(list(itertools.product(*ends)))
@@ -83,6 +87,7 @@ class Volume:
             "toIndex": np.linalg.inv(self.grid.affine)[:3].ravel().tolist(),
             "scale": {"codes": self.scale.codes, "values": self.scale.values},
             "reach": self.reach,
+            "isLabels": self.is_labels,
             "bytes": self.codes.itemsize,
         }
 

@@ -113,10 +113,7 @@ def _labels_in(labels: Image, one: Slice, box: tuple[slice, ...]) -> Array:
         spanned = corners @ np.linalg.pinv(one.steps).T
         low, high = np.floor(spanned.min(0)).clip(min=0), np.ceil(spanned.max(0) + 1).clip(max=pixels.shape)
         at = np.mgrid[low[0] : high[0], low[1] : high[1]].reshape(2, -1).T.astype(int)
-        points = one.position + at @ one.steps.T
-        inside = part.grid.contains(points)
-        index = part.grid.world_to_index(points[inside]).round().clip(0, np.subtract(part.grid.shape, 1)).astype(int)
-        pixels[tuple(at[inside].T)] = part.voxels[tuple(index.T)]
+        pixels[tuple(at.T)] = part.nearest(one.position + at @ one.steps.T)
     return pixels
 
 

@@ -1,11 +1,12 @@
 // Unpacks and samples the volumes that report/volumes.py packs.
 
 class Volume {
-  constructor({shape, toIndex, scale, reach}, codes) {
+  constructor({shape, toIndex, scale, reach, isLabels}, codes) {
     [this.slices, this.rows, this.columns] = shape;
     this.toIndex = Float64Array.from(toIndex);
     this.codes = codes;
     this.reach = reach; // in voxels beyond the outermost centres
+    this.isLabels = isLabels;
     this.table = Float32Array.from(
       {length: Math.max(scale.codes.at(-1) + 1, 256)},
       (_, code) => interpolate(code, scale.codes, scale.values),
@@ -21,7 +22,7 @@ class Volume {
     return volume;
   }
 
-  /** Linear interpolation at an LPS point; NaN beyond the volume, and beside a voxel without a value. */
+  /** Linear interpolation at an LPS point, or the nearest label; NaN beyond the volume, and beside a voxel without a value. */
   at(x, y, z) {
     const {toIndex: m, slices, rows, columns, codes, table, reach} = this;
     let i = m[0] * x + m[1] * y + m[2] * z + m[3];
@@ -32,6 +33,7 @@ class Volume {
     i = clamp(i, 0, slices - 1);
     j = clamp(j, 0, rows - 1);
     k = clamp(k, 0, columns - 1);
+    if (this.isLabels) return table[codes[(Math.round(i) * rows + Math.round(j)) * columns + Math.round(k)]];
     const first = ((i | 0) * rows + (j | 0)) * columns + (k | 0);
     const up = i - (i | 0), down = j - (j | 0), right = k - (k | 0);
     const nextSlice = up > 0 ? rows * columns : 0, nextRow = down > 0 ? columns : 0, nextColumn = right > 0 ? 1 : 0;
