@@ -1,9 +1,8 @@
-"""The papers' ablations, with equal steps and two seeds:  ablations.py [--steps N] [--spacing MM] [--real-motion]
+"""The papers' ablations, with equal steps and two seeds:  ablations.py [--steps N] [--spacing MM]
 
-Each variant learns by its paper's own loss from simulated breaths of seven scans, and is scored on
-eight breaths of the two others. With --real-motion it learns from real patients' motion too, with Muon, and is
-scored on four other patients' motion in those two scans. A stopped run goes on where it was. No weights from here
-are shipped.
+Each variant learns by its paper's own loss, with Muon, from the eight `chests` and 14 patients' real motion. It is
+scored, with one pass, on the tuning pairs, whose chest and motions it has not seen. A stopped run goes on where it
+was. No weights from here are shipped.
 """
 
 import argparse
@@ -13,12 +12,12 @@ import logging
 import monai.bundle
 import numpy as np
 import torch
-from common import DATA, ROOT, SCRATCH, lungs_of, pair_files, row, tool, training_scans
+from common import CHESTS, DATA, ROOT, SCRATCH, pair_files, row, training_scans, tuning_pairs
 from networks import zeroed
 
 from lungreg.io.datasets.patients import ScanFile
 from lungreg.networks.model import load_model
-from lungreg.training.study import Study
+from lungreg.pair import SIDES
 from lungreg.training.validation import PairEvaluator, read_case
 
 BRAIN = {"initial_weights": str(DATA / "voxelmorph_brain/miccai2018_10_02_init1.h5")}
@@ -39,33 +38,22 @@ def scored(model, cases):
     return PairEvaluator(torch.device("cpu"), cases, model.network, model.preprocessing, model.inferer).evaluate()
 
 
-def transplanted(patients):
-    """Each of the held-out scans with each of the motions that no weights learn from."""
-    for scan in (patient.scans[0].path.resolve() for patient in patients):
-        for motion in sorted((DATA / "real_motions/tune").glob("copd*.csv")):
-            folder = SCRATCH / f"{scan.name.split('.')[0]}_{motion.stem}"
-            scans, _, points = pair_files(folder)
-            if not points[1].exists():
-                tool("transplant.py", scan, lungs_of(scan), motion, folder)
-            yield {side: ScanFile(scans[n], points=points[n]) for n, side in enumerate(("fixed", "moving"))}
+def tuning_cases():
+    for scans, _, points in map(pair_files, tuning_pairs().values()):
+        yield [read_case({side: ScanFile(scans[n], points=points[n]) for n, side in enumerate(SIDES)})]
 
 
-def main(steps, spacing, real_motion):
-    work, scans = SCRATCH / f"ablations_{steps}_{spacing:g}{'_real' * real_motion}", str(training_scans())
-    study = Study(scans, "simulated", "")
-    items = transplanted(study.validation) if real_motion else study.validation_items()
-    cases = [[read_case(item)] for item in items]
-    common = {"dataset_dir": scans, "epochs": 1, "steps": steps, "breaths": 28, "patch": [32, 32, 32]}
-    common |= {"learning_rate": 5e-4, "val_pairs": 1, "preprocessing#spacing": [spacing] * 3}
-    more = ["real_motion", "muon"] * real_motion
-    if real_motion:
-        common |= {"motions": str(DATA / "real_motions/train"), "strength": [0, 2], "learning_rate": 2e-3}
+def main(steps, spacing):
+    work, cases = SCRATCH / f"ablations_{steps}_{spacing:g}", list(tuning_cases())
+    common = {"dataset_dir": str(training_scans(CHESTS)), "fold": "all", "motions": str(DATA / "real_motions/train")}
+    common |= {"epochs": 1, "steps": steps, "breaths": 16, "strength": [0, 2], "val_pairs": 1, "workers": 0}
+    common |= {"learning_rate": 2e-3, "patch": [32, 32, 32], "preprocessing#spacing": [spacing] * 3}
     errors = {}
     row("variant", "landmarks, mm (each seed)", "Dice", "folded, %", "against the full method")
     for number, (title, (bundle, overlay, overrides, against)) in enumerate(VARIANTS.items()):
         files = [
             f"{ROOT}/bundles/{bundle}/configs/train.json",
-            *(f"{ROOT}/configs/{n}.json" for n in ("simulated", *more, overlay)),
+            *(f"{ROOT}/configs/{n}.json" for n in ("simulated", "real_motion", "muon", overlay)),
         ]
         runs = []
         for seed in (0, 1):
@@ -90,7 +78,6 @@ def main(steps, spacing, real_motion):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=700)
     parser.add_argument("--spacing", type=float, default=6.0)
-    parser.add_argument("--real-motion", action="store_true")
     main(**vars(parser.parse_args()))

@@ -69,11 +69,11 @@ def tuning_pairs():
     return folders
 
 
-def training_scans():
-    """A folder of links to the nine scans that weights may learn from."""
-    folder = SCRATCH / "training_scans"
+def training_scans(scans=(*CHESTS, DATA / "thin_slices/scan.nii.gz")):
+    """A folder of links to the nine scans that weights may learn from, or to some of them."""
+    folder = SCRATCH / f"training_scans_{len(scans)}"
     folder.mkdir(parents=True, exist_ok=True)
-    for scan in [*CHESTS, DATA / "thin_slices/scan.nii.gz"]:
+    for scan in scans:
         if not (folder / scan.name).exists():
             (folder / scan.name).symlink_to(scan)
     return folder

@@ -73,7 +73,7 @@ def methods(names):
 
 def accuracy(names=("none", *SHIPPED)):
     pairs = {**tuning_pairs(), "copd_vessels": copd_vessels(), "followup_pair": DATA / "followup_pair"}
-    pairs["popi_4dct"] = popi_pair()
+    pairs |= {"popi_4dct": popi_pair(), "full_size": breathed(DATA / "full_size/scan.nii.gz", 0.27, 90)}
     row("method", *pairs, "tuning mean", "folded cells", "verdicts")
     for title, options in methods(names):
         results = [registered(folder, region="lungs", **options) for folder in pairs.values()]
@@ -90,7 +90,7 @@ def voxelmorph():
     ]
     options = {"dataset_dir": str(training_scans()), "motions": str(DATA / "real_motions/train"), "fold": "all"}
     options |= {"epochs": 1, "steps": 400, "breaths": 9, "finest": 1, "strength": [0, 2], "learning_rate": 2e-4}
-    options |= {"validate#inferer#halvings": [1, 1, 0, 0]}
+    options |= {"validate#inferer#halvings": load_model("dlung").inferer.halvings, "later_passes": 0.35}
     options |= {"initial_weights": f"{ROOT}/bundles/dlung/models/model.pt", "mixed_precision": True, "workers": 0}
     files = [f"{ROOT}/bundles/dlung/configs/train.json", *overlays]
     monai.bundle.run("training", config_file=files, output_dir=str(out), val_pairs=1, **options)
@@ -132,7 +132,7 @@ def phases():
     folders = sorted((DATA / "popi_4dct/dicom").iterdir())
     networks = {
         "default": "none",
-        "dlung, one pass": one_pass(load_model("dlung")),
+        "dlung": "dlung",
         "output zeroed": zeroed(load_model("dlung")),
     }
     for title, network in networks.items():

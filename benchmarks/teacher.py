@@ -1,7 +1,8 @@
-"""Adapting the shipped weights to a site, by the solver's fields or by each paper's loss:  teacher.py [dlung] [cdidn]
+"""Adapting the shipped weights to a site, by the solver's fields or by each paper's loss:  teacher.py [NETWORK...]
 
-The site's pairs are `transplant.py` pairs: six chests to train on, and two others with other patients' motions to
-score. Training sees no landmarks. A stopped run goes on where it was. No weights from here are shipped.
+The site's pairs are `transplant.py` pairs of six chests, and training sees none of their landmarks. The tuning pairs
+score it, with motions that are new to all the weights. A stopped run goes on where it was.
+No weights from here are shipped.
 """
 
 import logging
@@ -10,61 +11,52 @@ import time
 
 import monai.bundle
 import numpy as np
-from common import CHESTS, DATA, ROOT, SCRATCH, lungs_of, row, tool
+from common import CHESTS, DATA, ROOT, SCRATCH, lungs_of, row, tool, tuning_pairs
 from networks import PAPERS, one_pass, registered
 
-from lungreg.networks.model import load_model
+from lungreg.networks.model import SHIPPED, load_model
 
 WORK = SCRATCH / "teacher"
-TRAINING = 6
-STEPS = {"dlung": 240, "cdidn": 120}
-METHODS = {  # title: (overlays, options)
-    "the paper's loss, 1e-4": ([], {"learning_rate": 1e-4}),
-    "the paper's loss, 3e-4": ([], {"learning_rate": 3e-4}),
-    "teacher, 3e-4": (["teacher"], {"learning_rate": 3e-4}),
-    "teacher, 1e-4": (["teacher"], {"learning_rate": 1e-4}),
-}
+PATIENTS = 6
+STEPS = {"dlung": 120, "cdidn": 60, "cdidn_plus": 60}
 
 
 def site():
-    """The folder of training patients, and the pairs that are held out."""
-    motions, held_out = sorted((DATA / "real_motions/train").glob("*.csv")), []
-    for number, (scan, motion) in enumerate(zip(CHESTS, np.random.default_rng(0).permutation(motions), strict=False)):
+    """The folder of training patients."""
+    motions = np.random.default_rng(0).permutation(sorted((DATA / "real_motions/train").glob("*.csv")))
+    for number, (scan, motion) in enumerate(zip(CHESTS[:PATIENTS], motions, strict=False)):
         folder = WORK / f"pairs/{number}"
         if not (folder / "moving_points.csv").exists():
             tool("transplant.py", scan, lungs_of(scan), motion, folder)
-        if number >= TRAINING:
-            held_out.append(folder)
-        elif not (patient := WORK / f"patients/{number}").exists():
+        if not (patient := WORK / f"patients/{number}").exists():
             patient.mkdir(parents=True)
             for name in ("fixed.nii.gz", "moving.nii.gz"):
                 (patient / name).symlink_to(folder / name)
-    return WORK / "patients", held_out
+    return WORK / "patients"
 
 
-def errors(network, pairs):
-    model = network if network == "none" else one_pass(load_model(network))
-    options = {"network": model, "refine": network == "none", "region": "lungs"}
-    return [registered(folder, **options).landmarks["mean_mm"] for folder in pairs]
+def errors(bundle):
+    options = {"network": one_pass(load_model(bundle)), "refine": False, "region": "lungs"}
+    pairs = [*tuning_pairs().values(), DATA / "followup_pair"]
+    *tuning, real = (registered(folder, **options).landmarks["mean_mm"] for folder in pairs)
+    return float(np.mean(tuning)), real
 
 
 def main(names):
-    patients, held_out = site()
-    pairs = [*held_out, DATA / "followup_pair"]
-    row("method", "seconds", "held out, first", "held out, second", "followup_pair")
-    row("the solver", "", *errors("none", pairs))
-    common = {"dataset_dir": str(patients), "fold": "all", "pairing": "all", "epochs": 1, "val_pairs": 1}
+    row("method", "seconds", "tuning pairs", "followup_pair")
+    common = {"dataset_dir": str(site()), "fold": "all", "pairing": "all", "epochs": 1, "val_pairs": 1}
     common |= {"mixed_precision": True, "workers": 0}
     for name in names:
-        row(f"{name}, as shipped", "", *errors(name, pairs))
-        common["train#dataset#repeats"] = STEPS[name] // (2 * TRAINING)
-        for number, (title, (overlays, options)) in enumerate(METHODS.items()):
-            files = [f"{ROOT}/bundles/{name}/configs/train.json", *(f"{ROOT}/configs/{o}.json" for o in overlays)]
-            out, start = WORK / f"{name}_{number}", time.process_time()
-            monai.bundle.run("training", config_file=files, output_dir=str(out), **common, **options)
+        row(f"{name}, as shipped", "", *errors(name))
+        common["train#dataset#repeats"] = STEPS[name] // (2 * PATIENTS)
+        methods = {"loss": []} if name in PAPERS else {}
+        for method, overlays in (methods | {"teacher": [f"{ROOT}/configs/teacher.json"]}).items():
+            files = [f"{ROOT}/bundles/{name}/configs/train.json", *overlays]
+            out, start = WORK / f"{name}_{method}", time.process_time()
+            monai.bundle.run("training", config_file=files, output_dir=str(out), **common)
             logging.disable(logging.INFO)
-            row(f"{name}, {title}", f"{time.process_time() - start:.0f}", *errors(out, pairs))
+            row(f"{name}, {method}", f"{time.process_time() - start:.0f}", *errors(out))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or PAPERS)
+    main(sys.argv[1:] or SHIPPED)

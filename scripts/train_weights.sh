@@ -32,12 +32,15 @@ elif [ "$network" = dlung ]; then
   stage known "$known" --epochs 36 --finest 1 --seed 1
   stage paper "" --epochs 1 --steps 300 --learning_rate 1e-5 --final_rate 1e-6 --seed 2
   [ -n "$motions" ] || exit 0
-  real_stage real --epochs 8 --steps 700 --finest 1 --strength "[0,2]" --learning_rate 1e-3 --final_rate 2e-5 --seed 4
+  real_stage real --epochs 12 --steps 350 --finest 1 --strength "[0,2]" --later_passes 0.35 \
+    --learning_rate 1e-3 --final_rate 2e-5 --seed 4
 else
   stage coarse "$known" --epochs 36 --finest 1 --learning_rate 4e-4 --seed 1
   stage known "$known" --epochs 2 --steps 300 --learning_rate 1e-4 --seed 2
   stage paper "" --epochs 1 --steps 150 --learning_rate 1e-5 --final_rate 1e-6 --seed 3
   [ -n "$motions" ] || exit 0
-  real_stage real_coarse --epochs 8 --steps 600 --finest 1 --strength "[0,2]" --learning_rate 6e-4 --final_rate 2e-5 --seed 4
-  real_stage real --epochs 1 --steps 400 --strength "[0,2]" --learning_rate 2e-4 --final_rate 2e-5 --seed 5
+  real_stage real_coarse --epochs 10 --steps 350 --finest 1 --strength "[0,2]" --later_passes 0.35 \
+    --network_def#squarings 3 --learning_rate 8e-4 --final_rate 5e-5 --seed 4
+  real_stage real --epochs 2 --steps 250 --strength "[0,2]" --later_passes 0.5 \
+    --network_def#squarings 3 --learning_rate 2e-4 --final_rate 1e-5 --seed 5
 fi

@@ -30,7 +30,7 @@ def infer(bundle, out, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "limit_mm", "popi_mm"), [("dlung", 1.95, 1.9), ("cdidn", 2.05, 2.6), ("cdidn_plus", 1.55, 2.1)]
+    ("name", "limit_mm", "popi_mm"), [("dlung", 1.9, 1.65), ("cdidn", 1.8, 2.1), ("cdidn_plus", 1.55, 2.1)]
 )
 def test_each_network_alone_on_real_patients(name, limit_mm, popi_mm):
     pair, popi = data("followup_pair"), data("popi_4dct")
@@ -54,7 +54,7 @@ def test_dlungs_own_motion_model():
         np.mean(
             popi_errors(lungreg.model_motion(data("popi_4dct/dicom"), network="dlung", refine=False, region="lungs"))
         )
-        <= 2.2
+        <= 1.6
     )
 
 

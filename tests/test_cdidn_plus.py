@@ -87,8 +87,24 @@ def test_passes_see_the_warped_image_and_their_flows_are_composed():
         return answers[len(seen) - 1][None]
 
     first, second = answers.numpy()
-    assert PassesInferer([0, 0])(pair, network)[0].numpy() == pytest.approx(pulled(first, second) + second, abs=1e-4)
-    assert seen[1] == pytest.approx(np.concatenate([pulled(seen[0][:1], first), seen[0][1:]]), abs=1e-4)
+    assert PassesInferer([0, 0])(pair, network)[0].numpy() == pytest.approx(pulled(first, -second) - second, abs=1e-4)
+    assert seen[1] == pytest.approx(np.concatenate([seen[0][1:], pulled(seen[0][:1], first)]), abs=1e-4)
+
+
+def test_passes_cancel_a_networks_bias_and_each_of_them_closes_the_gap():
+    def network(given):
+        """Finds half of the way between two blobs, and always errs by the same."""
+        index = torch.from_numpy(np.indices(given.shape[2:], np.float32))
+        moving, fixed = ((index * image).sum((1, 2, 3)) / image.sum() for image in given[0])
+        return ((moving - fixed) / 2 + bias).view(1, 3, 1, 1, 1).expand(1, 3, *given.shape[2:])
+
+    pair, gap = torch.zeros(1, 2, 16, 16, 32), torch.tensor([2.0, -2, 8])
+    pair[0, 0, 9, 6, 20] = pair[0, 1, 7, 8, 12] = 1
+    for bias, passes, expected in [(0, 4, gap * 15 / 16), (0.6, 8, gap)]:
+        found = PassesInferer([0] * passes)(pair, network)[0, :, 7, 8, 12]
+        assert found.tolist() == pytest.approx(
+            expected.tolist(), abs=bias + 1e-3
+        )  # unvaried, it ends at twice the bias
 
 
 def test_a_coarse_pass_gets_a_size_that_it_can_take_and_answers_in_full_voxels():

@@ -49,6 +49,7 @@ def test_a_trained_bundle_loads_as_it_is(tmp_path, pair):
     loaded = load_model(STORED / "bundle").network.state_dict()
     assert all(torch.equal(loaded[key], stored[key]) for key in stored)
     assert load_model(STORED / "bundle").inferer.halvings == [0]
+    assert load_model(STORED / "bundle").preprocessing.transforms[3].outside_hu is None
     scans = [pair / "fixed.nii.gz", pair / "moving.nii.gz"]
     assert cli("register", *scans, "--network", STORED / "bundle", "--out", tmp_path / "out") == 0
 

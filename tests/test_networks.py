@@ -138,7 +138,7 @@ def pulled(field, by):
 def test_the_idm_follows_its_formula(refine, integrate):
     """Part 1 resamples the main flow by this level's flow and adds the two; part 2 is equation 4, with T = 6 here."""
     torch.manual_seed(0)
-    level, above = Level(1, 2, 2, 4, 1, refine, integrate), torch.randn(1, 3, 4, 5, 6)
+    level, above = Level(1, 2, 2, 4, 1, refine, 6 * integrate), torch.randn(1, 3, 4, 5, 6)
     answer = 3 * dilate(torch.randn(1, 3, 4, 5, 6)) / 2
     level.aru.register_forward_hook(lambda *_: answer)
     found = level(*torch.rand(2, 1, 2, 8, 10, 12), (torch.rand(1, 2, 4, 5, 6), above))[0].detach().numpy()
@@ -150,6 +150,11 @@ def test_the_idm_follows_its_formula(refine, integrate):
         for _ in range(6):
             expected = expected + pulled(expected, expected)
     assert np.abs(found - expected).max() < 1e-3
+
+
+@pytest.mark.parametrize(("options", "expected"), [({}, [3, 4, 5, 6, 7]), ({"squarings": 4}, [3, 4, 4, 4, 4])])
+def test_each_level_up_squares_once_less(options, expected):
+    assert [level.integrate.num_steps for level in CDIDN([1] * 5, **options).levels] == expected
 
 
 @pytest.mark.parametrize("levels", [1, 2, 3, 6])

@@ -65,27 +65,46 @@ def test_a_bad_motion_is_named(motions, text, message):
         read_motions(motions / "nothing")
 
 
-@pytest.mark.parametrize("patch", [None, [32, 56, 32]])
-def test_a_moved_sample_still_fits_its_field(motions, patch):
+@pytest.fixture
+def sample():
     noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((4, 48, 48, 48)), (0, 4, 4, 4))
     moving, shift = torch.tensor(noise / noise.std(), dtype=torch.float32)[None].split([1, 3], 1)
-    sample = {
+    return {
         "image": torch.cat([moving, Warp()(moving, shift)], 1)[0],
         "label": torch.cat([shift, 0 * moving + 1], 1)[0],
     }
-    image, label = RandRealMotiond(motions, patch, (1.5, 1.5)).set_random_state(0)(sample).values()
+
+
+@pytest.mark.parametrize("options", [{}, {"patch": [32, 56, 32]}, {"later_passes": 1}, {"turn_degrees": 5}])
+def test_a_moved_sample_still_fits_its_field(motions, sample, options):
+    image, label = RandRealMotiond(motions, strength=(1.5, 1.5), **options).set_random_state(0)(sample).values()
     inner = np.s_[12:-12, 12:-12, 12:-12]
     left = (Warp()(image[None, :1], label[None, :3])[0, 0] - image[1])[inner].abs().mean()
-    assert image.shape[1:] == tuple(patch or shift.shape[2:]) and left < 0.1 * (image[0] - image[1])[inner].abs().mean()
-    assert patch or (label[:3] - shift[0]).norm(dim=0).mean() > 1
+    assert list(image.shape[1:]) == options.get("patch", [48] * 3)
+    assert left < 0.1 * (image[0] - image[1])[inner].abs().mean()
     with pytest.raises(InputError, match="no label"):
         RandRealMotiond(motions)({"image": image})
+
+
+def test_motion_is_added_a_turn_adds_more_and_a_later_pass_has_little_left(motions, sample):
+    plain, turned, later = (
+        RandRealMotiond(motions, strength=(1.5, 1.5), **options).set_random_state(0)(sample)["label"][:3]
+        for options in ({}, {"turn_degrees": 20}, {"later_passes": 1})
+    )
+    added, with_turn = ((field - sample["label"][:3]).norm(dim=0).mean() for field in (plain, turned))
+    assert later.norm(dim=0).mean() < 1 < added < with_turn / 2
 
 
 def test_a_scanner_changes_each_image_in_its_own_way_and_leaves_the_paint():
     image = torch.nn.functional.pad(torch.full((2, 12, 12, 12), 0.3), (2,) * 6, value=1.0)
     first, second = scanned = RandScannerd(1.0, 0.05).set_random_state(0)({"image": image})["image"]
-    assert torch.equal(scanned == 1, image == 1) and 0.01 < (first - second)[image[0] < 1].std() < 0.2
+    assert (scanned[image == 1] == 1).all() and 0.01 < (first - second)[(scanned < 1).all(0)].std() < 0.2
+
+
+def test_a_scanner_paints_small_gaps_that_the_two_images_do_not_share():
+    scanner, image = RandScannerd(1.0, 0.0).set_random_state(0), torch.full((2, 48, 48, 48), 0.3)
+    gaps = torch.stack([scanner({"image": image})["image"] == 1 for _ in range(8)])
+    assert 0.001 < gaps.float().mean() < 0.02 and gaps.all(1).sum() < 0.05 * gaps.sum()
 
 
 def test_muon_steps_filters_equally_in_all_directions_and_the_rest_as_adam():

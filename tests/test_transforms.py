@@ -34,6 +34,13 @@ def loaded(pair):
     return load({"ct": pair / "moving.nii.gz"})
 
 
+def test_a_lazy_transforms_pending_work_is_done_before_loading(loaded):
+    lazy, eager = (Spacingd("ct", (7.0, 6.0, 5.0), lazy=lazy)(loaded) for lazy in (True, False))
+    found, expected = (transforms.LoadScand("ct")(data)["ct"] for data in (lazy, eager))
+    assert torch.allclose(found.affine, expected.affine) and torch.allclose(found, expected, atol=0.01)
+    assert lazy["ct"].pending_operations
+
+
 def test_frangi_is_scikit_images(scan):
     volume = scan.voxels[30:50, 20:44, 10:40].astype(float)
     planes = [
@@ -112,7 +119,7 @@ def test_a_prepared_pair_holds_both_lungs_whole_and_collates(scans):
 def test_the_steps_defaults_are_what_the_weights_expect(scans):
     keys = ["fixed", "moving"]
     steps = [transforms.LoadScand(keys), transforms.SegmentLungsd(keys, coarse=True), transforms.AlignLungsd()]
-    steps += [transforms.ResampleAndCropd(outside_hu=None), transforms.ClusterLungsd(keys), transforms.KeepLungsd(keys)]
+    steps += [transforms.ResampleAndCropd(), transforms.ClusterLungsd(keys), transforms.KeepLungsd(keys)]
     by_hand = Compose([*steps, transforms.EnhanceVesselsd(keys), transforms.StackPaird()])(scans)
     assert torch.allclose(by_hand["image"], load_model("cdidn").preprocessing(scans)["image"], atol=1e-6)
     assert np.allclose(by_hand["alignment"], align(*(Chest.of(read_scan(scans[key])) for key in keys)), atol=1e-4)

@@ -59,7 +59,7 @@ class Level(nn.Module):
     """One step of equation 6: an ARU predicts this level's flow, and an IDM joins it to the main flow."""
 
     def __init__(
-        self, level: int, features: int, above: int, width: int, grade: int, refine: bool, integrate: bool
+        self, level: int, features: int, above: int, width: int, grade: int, refine: bool, squarings: int
     ) -> None:
         super().__init__()
         self.refine, self.unit = refine, 0.5**level  # every ARU answers in voxels of level 0
@@ -67,7 +67,7 @@ class Level(nn.Module):
         self.aru = nn.Sequential(
             EncoderDecoder((3 if above else 2) * features, width, grade), convolution(2 * width, width), head(width)
         )
-        self.warp, self.integrate = Warp(), integrator(max(SQUARINGS - level, 1) * integrate)
+        self.warp, self.integrate = Warp(), integrator(squarings)
         with torch.no_grad():  # most first filters start on the two streams' difference, where motion shows
             weight = self.aru.get_parameter("0.conv1.0.weight")
             weight[: width * 3 // 4, :features] *= 3
@@ -91,6 +91,7 @@ class CDIDN(nn.Module):
 
     There is a level for each of the `grades`, from level 0, the images themselves, to the top. `widths` run the same
     way, and the last serves all further levels. The input is multiplied by `gain`, which speeds up learning.
+    No level squares more often than `squarings`: with 3, training is far faster and the weights serve for 7 too.
     """
 
     def __init__(
@@ -100,6 +101,7 @@ class CDIDN(nn.Module):
         refine: bool = True,
         integrate: bool = True,
         gain: float = 4.0,
+        squarings: int = SQUARINGS,
     ) -> None:
         super().__init__()
         if not grades or min(grades) < 1 or not widths:
@@ -115,8 +117,9 @@ class CDIDN(nn.Module):
             nn.Sequential(convolution(below, width, stride=2), convolution(width, width), convolution(width, width))
             for below, width in zip(features, widths[1:], strict=False)
         )
+        steps = [max(min(SQUARINGS - level, squarings), 1) * integrate for level in range(len(grades))]
         self.levels = nn.ModuleList(
-            Level(i, features[i], features[i + 1], widths[i], grade, refine, integrate)
+            Level(i, features[i], features[i + 1], widths[i], grade, refine, steps[i])
             for i, grade in reversed(list(enumerate(grades)))
         )
         self._start_as_image_pyramid()

@@ -32,7 +32,7 @@ MOVED = {
 }
 CONFIG_SUFFIXES = (".json", ".yaml", ".yml")
 KEPT_AS = ".before_upgrade"
-_VESSEL_STEP = 6  # where `EnhanceVesselsd` stands in CDIDN's preprocessing
+PADDING_STEP, _VESSEL_STEP = 3, 6  # where `ResampleAndCropd` and CDIDN's `EnhanceVesselsd` stand
 _ONE_PASS = {"halvings": [0]}  # so that an old bundle gives the results that it gave
 _OLD_VESSEL_KEY = re.compile(r"^preprocessing(#|::)intensities(#|::)(?=sigmas|gamma)")
 
@@ -54,6 +54,7 @@ def _preprocessing(old: Config) -> Config:
     if not target.endswith(("CdidnIntensities", "DlungIntensities")):
         raise InputError(f"The intensities {target} are your own. Write them as steps; see docs/monai.md.")
     steps = _shipped(f"{'cdidn' if 'Cdidn' in target else 'dlung'}/configs/inference.json")["preprocessing"]
+    steps["transforms"][PADDING_STEP]["outside_hu"] = None  # their weights learnt from a scan's repeated border
     if vessels:
         steps["transforms"][_VESSEL_STEP] |= vessels
     return steps | {key: old[key] for key in ("spacing", "size", "stride") if key in old}

@@ -19,6 +19,9 @@ STRIDE, LEAST = 16, 32  # for a network that does not state its own, such as an 
 class PassesInferer(Inferer):
     """Coarse to fine. Each pass sees the moving image warped by the flow so far, and the flows are composed.
 
+    A network errs alike each time that it is shown the same pair, so its errors would add up. Every second pass
+    therefore swaps the two images, and every second two passes mirror them.
+
     Args:
         halvings: For each pass, how often the images are halved first. `[0]` is the papers' single pass.
     """
@@ -41,13 +44,21 @@ class PassesInferer(Inferer):
             flow = dilate(flow)
         return flow
 
+    def _step(self, pair: Tensor, network: Any, number: int) -> Tensor:
+        is_swapped, is_mirrored = number % 2, number // 2 % 2
+        pair = pair.flip(1) if is_swapped else pair
+        step = self._pass(pair.flip(-1) if is_mirrored else pair, network, self.halvings[number])
+        if is_mirrored:
+            step = step.flip(-1) * step.new_tensor([1, 1, -1]).view(3, 1, 1, 1)
+        return -step if is_swapped else step  # a later pass's step is small, so this is nearly its inverse
+
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
         check_input(
             inputs, max(getattr(network, "stride", STRIDE), 2 ** max(self.halvings)), getattr(network, "least", 1)
         )
         moving, fixed = inputs.chunk(2, 1)
-        flow = self._pass(inputs, network, self.halvings[0])
-        for halvings in self.halvings[1:]:
-            step = self._pass(torch.cat([self.warp(moving, flow), fixed], 1), network, halvings)
+        flow = self._step(inputs, network, 0)
+        for number in range(1, len(self.halvings)):
+            step = self._step(torch.cat([self.warp(moving, flow), fixed], 1), network, number)
             flow = self.warp(flow, step) + step
         return flow

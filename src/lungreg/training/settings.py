@@ -11,7 +11,7 @@ from torch import nn
 
 from lungreg.errors import InputError
 from lungreg.io.written import digest
-from lungreg.networks.migration import migrated
+from lungreg.networks.migration import PADDING_STEP, migrated
 from lungreg.networks.workflow import WEIGHTS, frozen
 from lungreg.training.bundles import definition
 from lungreg.training.processes import process_count
@@ -24,6 +24,8 @@ _DECISIVE = (
 )  # fmt: skip
 # What they refer to that may change between two sittings, or that is compared by other means.
 _FREE = ("total_steps", "work_dir", "device", "network", "optimizer", "study", "preprocessing")
+# Release 0.1.0 had no such setting, and its runs go on with whichever padding their command now gives.
+_PADDING = f"preprocessing#transforms#{PADDING_STEP}#outside_hu"
 log = logging.getLogger(__name__)
 
 
@@ -62,10 +64,11 @@ def _differences(name: str, before: Any, now: Any) -> list[str]:
 
 def check_unchanged(saved: dict[str, Any] | str, settings: dict[str, Any], output: Path) -> None:
     """Refuse, by name, each setting that differs from the checkpoint's."""
+    excused: tuple[str, ...] = ()
     if isinstance(saved, str):
         log.warning("This checkpoint is from release 0.1.0, which did not record the loss, the rates or the start.")
-        saved = _of_first_release(saved)
+        saved, excused = _of_first_release(saved), (_PADDING,)
     changes = [line for name in saved if name in settings for line in _differences(name, saved[name], settings[name])]
-    if changes:
+    if changes := [line for line in changes if not line.startswith(excused)]:
         listed = "; ".join(changes[:3])
         raise InputError(f"{output} holds a run with other data or settings: {listed}. Name a new output_dir.")

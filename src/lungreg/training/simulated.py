@@ -12,6 +12,7 @@ import torch
 from lungreg.anatomy import Chest
 from lungreg.geometry import Image
 from lungreg.geometry import morphology as morph
+from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import blur
 from lungreg.pair import Pair
 from lungreg.registration.solver.align import align
@@ -22,7 +23,8 @@ from lungreg.transforms.pair import IMAGE, WINDOW_HU, prepare_chests
 from lungreg.transforms.tensors import grid_of, plain
 
 COARSE_SCANNER_SHARE = 0.35
-COARSE_SCANNER_MM = (0.5, 2.2)  # the range of its blur
+COARSE_VOXEL_MM = ((3.0, 2.0), (7.0, 5.5))  # the least and the most: between slices, and within them
+COARSE_BLUR_VOXELS = 0.3  # less than would prevent aliasing, which a network must learn not to match
 ALIGNMENT_ERROR_MM = 0.8  # real masks are imperfect, and so is the alignment that they give
 INVERSE_MM = 7.0
 
@@ -34,10 +36,13 @@ def _reduced(chest: Chest, spacing_mm: float) -> Chest:
     return replace(chest, scan=Image(hu.numpy(), grid), calibration=None)
 
 
-def _blurred(chest: Chest, sigma_mm: float) -> Chest:
+def _coarsened(chest: Chest, spacing: Array, rng: np.random.Generator) -> Chest:
+    """As a scanner with these voxels gives it. They fall elsewhere each time."""
     scan = chest.scan
-    voxels = blur(torch.from_numpy(scan.voxels), scan.grid, sigma_mm).numpy()
-    return replace(chest, scan=Image(voxels, scan.grid))
+    grid = scan.grid.covering(scan.grid.corners(), spacing)
+    grid = grid.window(rng.uniform(-0.5, 0.5, 3), grid.shape)
+    voxels = blur(torch.from_numpy(scan.voxels), scan.grid, COARSE_BLUR_VOXELS * spacing, grid).numpy()
+    return replace(chest, scan=Image(voxels, grid))
 
 
 class SimulatedPairs(Samples):
@@ -73,8 +78,8 @@ class SimulatedPairs(Samples):
         result = exhale(inhaled, Breath.random(rng), rng)
         fixed, moving = Chest.of(result.scan, result.lungs), inhaled
         if rng.random() < COARSE_SCANNER_SHARE:
-            sigma = rng.uniform(*COARSE_SCANNER_MM)
-            fixed, moving = _blurred(fixed, sigma), _blurred(moving, sigma)
+            spacing = rng.uniform(*COARSE_VOXEL_MM)[[0, 1, 1]]
+            fixed, moving = _coarsened(fixed, spacing, rng), _coarsened(moving, spacing, rng)
         backwards = rng.random() < 0.5
         if backwards:
             fixed, moving = moving, fixed
