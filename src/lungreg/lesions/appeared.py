@@ -11,7 +11,7 @@ from lungreg.geometry.distance import depth, within
 from lungreg.geometry.grid import Array
 from lungreg.lesions.intervals import Step
 from lungreg.lesions.measure import Lesion
-from lungreg.lesions.outline import BULKY_MM, Outline, Seed, free_share, tissue_density
+from lungreg.lesions.outline import Outline, free_share, tissue_density
 from lungreg.lesions.patches import (
     ball_diameter,
     ball_points,
@@ -23,9 +23,10 @@ from lungreg.lesions.patches import (
     values_at,
     values_on,
 )
+from lungreg.lesions.regions import Seed
 
 NODES = 24, 40  # the least and the most along each side of the cube
-LEAST_GAIN_HU = 190.0
+LEAST_GAIN_HU = 160.0
 LARGEST_MM = 30.0  # as a radius; what is larger is a mass only if one visit shows that by itself
 VESSEL_MM = 4.0  # as a radius
 ABOVE_NOISE = 7.0  # times the median difference of the lung around it
@@ -39,9 +40,17 @@ def _blob(gain: Array, near: Array) -> tuple[Array, float] | None:
     peak = float(np.median(gain[near & (gain > gain[top] / 2)])) if gain[top] > LEAST_GAIN_HU else 0
     if not peak:
         return None
-    labels, _ = morph.components(gain > peak / 2)
-    blob = morph.fill_holes(labels == labels[top])
-    return None if blob.sum() > blob[1:-1, 1:-1, 1:-1].sum() else (blob, peak)
+    above = gain > peak / 2
+    labels, _ = morph.components(above)
+    blob = labels == labels[top]
+    if _reaches_border(blob):  # perhaps along a vessel that is sharper in this scan, which is a thread
+        labels, _ = morph.components(morph.shrink(blob))
+        blob &= morph.grow(morph.grow(np.isin(labels, labels[near & (labels > 0)])))
+    return (morph.fill_holes(blob), peak) if blob.any() and not _reaches_border(blob) else None
+
+
+def _reaches_border(mask: Array) -> bool:
+    return bool(mask.sum() > mask[1:-1, 1:-1, 1:-1].sum())
 
 
 def _is_a_lump(blob: Array, grid: Grid) -> bool:
@@ -77,10 +86,12 @@ def appeared(step: Step, seed: Seed) -> Lesion | None:
     if peak < ABOVE_NOISE * np.median(np.abs(gain[aerated])):
         return None
     radius = ball_diameter(inside.sum() * grid.spacing.prod()) / 2
-    if BULKY_MM < radius < LARGEST_MM:  # with the vessels that it has grown around
-        enclosed = depth(within(inside, VESSEL_MM, grid), 2 * VESSEL_MM, grid) > VESSEL_MM
-        inside = inside | (enclosed & (own > PARENCHYMA_HU))
-    if radius > LARGEST_MM or not _is_a_lump(inside, grid):
+    if radius > LARGEST_MM:
+        return None
+    vessel_mm = min(VESSEL_MM, radius)  # it is measured with the vessels that it has grown around
+    enclosed = depth(within(inside, vessel_mm, grid), 2 * vessel_mm, grid) > vessel_mm
+    inside = inside | (enclosed & (own > lung_hu + peak / 2))
+    if not _is_a_lump(inside, grid):
         return None
     core = inside & (gain >= peak)
     if np.median(other[inside]) > PARENCHYMA_HU:

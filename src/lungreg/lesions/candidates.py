@@ -11,20 +11,21 @@ from torch import Tensor
 
 from lungreg.anatomy import Chest
 from lungreg.anatomy.hounsfield import AERATED_HU, WATER_HU
-from lungreg.anatomy.masses import envelope
+from lungreg.anatomy.masses import ENHANCED_HU
 from lungreg.geometry import Grid, Image
 from lungreg.geometry import morphology as morph
 from lungreg.geometry.distance import depth
 from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import blur, resample, sample
 from lungreg.lesions.intervals import Interval, Step
-from lungreg.lesions.kinds import centrality, smallest_mm
-from lungreg.lesions.outline import BULKY_MM, DEEPEST_MM, Seed
+from lungreg.lesions.kinds import smallest_mm
+from lungreg.lesions.layout import centrality, enfolded
 from lungreg.lesions.patches import ball_diameter, ball_points, blur_mm, directions, values_at
+from lungreg.lesions.regions import BULKY_MM, DEEPEST_MM, Seed
 
 CHANGE_HU = (120.0, 55.0)  # the higher level parts a lesion from whatever faint change it touches
-ROUND_SIGMAS_MM = (3.3, 1.8)  # larger solid lesions are bulky
-GLASS_SIGMAS_MM = (5.0, 2.6)
+ROUND_SIGMAS_MM = (1.8, 3.3)  # larger solid lesions are bulky
+GLASS_SIGMAS_MM = (2.6, 5.0)
 SOLID_WINDOW_HU = (-700, -100)  # over which a voxel goes from lung to solid
 GLASS_WINDOW_HU = (80, 220)  # the same for ground glass, above the lung's own density
 LEAST_SOLID, LEAST_GLASS = 0.35, 0.6  # of the window, at a spot's blurred centre
@@ -59,7 +60,7 @@ def bulky_places(chest: Chest) -> list[Seed]:
     air = (chest.lungs & (chest.hu.numpy() < AERATED_HU))[chest.box]
     labels, counts = morph.components(air)
     air = (counts > 0.1 * counts.max())[labels]  # a cavity is part of its lesion
-    inward = depth(envelope(chest.lungs, chest.grid)[chest.box] & ~air, DEEPEST_MM, grid)
+    inward = depth(enfolded(chest).voxels[chest.box] & ~air, DEEPEST_MM, grid)
     seeds: list[Seed] = []
     for index in _maxima(inward, BULKY_MM):
         seed = Seed(grid.index_to_world(index), float(inward[tuple(index)]), is_solid=True)
@@ -76,6 +77,8 @@ def stands_free(chest: Chest, seed: Seed) -> bool:
     in_air = values_at(chest.scan, points) < AERATED_HU
     near_hilum = OPEN_IF_THIN if seed.depth_mm < THICK_MM else OPEN_IF_THICK
     needed = np.interp(centrality(chest, seed.centre), CENTRALITIES, [OPEN_AT_RIBS, near_hilum])
+    if np.median(values_at(chest.scan, seed.centre + 0.5 * seed.depth_mm * ball_points())) > ENHANCED_HU:
+        needed = OPEN_IF_THIN  # calcium in open lung, and no vessel with contrast
     return bool((in_lung & in_air).any(0).mean() > needed)
 
 
@@ -99,13 +102,13 @@ def round_places(chest: Chest, view: Image) -> list[Seed]:
         (*SOLID_WINDOW_HU, LEAST_SOLID, ROUND_SIGMAS_MM),
         (lung_hu + GLASS_WINDOW_HU[0], lung_hu + GLASS_WINDOW_HU[1], LEAST_GLASS, GLASS_SIGMAS_MM),
     ):
-        share = (hu - low).div_(high - low).clamp_(0, 1).mul_(inside)
+        share, grid, blurred_mm = (hu - low).div_(high - low).clamp_(0, 1).mul_(inside), view.grid, 0.0
+        spots: list[Seed] = []
         for sigma in (sigma for sigma in sigmas if 4 * sigma > smallest_mm(chest.scan.grid)):
-            grid = view.grid.covering(view.grid.corners(), max(0.6 * sigma, 1.5))
-            seeds += [
-                Seed(point, 1.5 * sigma)
-                for point in _blobs(blur(share, view.grid, sigma, grid), grid, sigma, least)[:MOST]
-            ]
+            coarser = view.grid.covering(view.grid.corners(), max(0.6 * sigma, 1.5))
+            share, grid, blurred_mm = blur(share, grid, np.sqrt(sigma**2 - blurred_mm**2), coarser), coarser, sigma
+            spots[:0] = [Seed(point, 1.5 * sigma) for point in _blobs(share, grid, sigma, least)[:MOST]]
+        seeds += spots
     return seeds
 
 

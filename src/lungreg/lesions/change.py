@@ -20,6 +20,8 @@ BREATH_MM = 15.0  # changes that are smoother than this are put down to the brea
 BREATH_HU = 250.0  # the most that one voxel may add to that
 LUNG_HU = -850.0
 VOXEL_SIGMA = 0.4  # a scan's own blur, in its voxels
+SLIP_MM = 0.5  # a difference that a shift of this much along each axis would remove is no change
+FINEST_MM = 1.3  # once the scans are blurred alike, finer voxels show no more
 
 
 def fine_lungs(chest: Chest) -> Image:
@@ -29,14 +31,15 @@ def fine_lungs(chest: Chest) -> Image:
     return Image(hu.numpy(), grid)
 
 
-def _as_blurred_as(scan: Image, other: Image) -> Tensor:
+def _as_blurred_as(scan: Image, other: Image) -> tuple[Tensor, Grid]:
     """As blurred as the coarser of the two scans, and a little more, which evens out kernels."""
     own, theirs = VOXEL_SIGMA * scan.grid.spacing, VOXEL_SIGMA * other.grid.spacing
     sigma_mm = np.sqrt(np.maximum(theirs**2 - own**2, 0) + 0.7**2)
-    return blur(torch.from_numpy(scan.voxels), scan.grid, sigma_mm).clamp_(max=WATER_HU)
+    grid = scan.grid.covering(scan.grid.corners(), np.maximum(scan.grid.spacing, FINEST_MM))
+    return blur(torch.from_numpy(scan.voxels), scan.grid, sigma_mm, grid, cubic=True).clamp_(max=WATER_HU), grid
 
 
-def brightest_nearby(volume: Tensor, spacing: Array, slip_mm: float = 1.0) -> Tensor:
+def brightest_nearby(volume: Tensor, spacing: Array, slip_mm: float) -> Tensor:
     """The most that a slip of this much, in any direction, could bring to each voxel."""
     for axis, step in enumerate(spacing):
         along, reach = volume.transpose(0, axis), min(slip_mm / step, 1.0)
@@ -78,12 +81,11 @@ def density_change(interval: Interval, views: Sequence[Image]) -> Image:
     """
     step = interval.onward if interval.earlier_is_fixed else interval.back
     here, there = views if interval.earlier_is_fixed else views[::-1]
-    grid = here.grid
-    own, source = _as_blurred_as(here, there), _as_blurred_as(there, here)
+    (own, grid), (source, source_grid) = _as_blurred_as(here, there), _as_blurred_as(there, here)
     other = torch.empty_like(own)
     for run, slab in grid.slabs():
         points = step.field.destinations(slab)
-        other[run] = sample(source, there.grid, points).where(covered(there.grid, points), own[run])
+        other[run] = sample(source, source_grid, points).where(covered(source_grid, points), own[run])
     lungs = resample(torch.from_numpy(step.either_lungs), step.here.grid, grid)
     own, other = _equally_sharp(own, other, lungs, grid)
     # A different breath changes the air, and so dense voxels least.
@@ -91,6 +93,6 @@ def density_change(interval: Interval, views: Sequence[Image]) -> Image:
     parenchyma = lungs[some] * (torch.maximum(own[some], other[some]) < PARENCHYMA_HU)
     breath = smooth_part((own[some] - other[some]).clamp_(-BREATH_HU, BREATH_HU), parenchyma, sparse, grid)
     other.addcmul_(other.clamp(min=AIR_HU), breath, value=1 / LUNG_HU)
-    gain = brightest_nearby(other, grid.spacing).neg_().add_(own).clamp_(min=0)
-    loss = brightest_nearby(own, grid.spacing).neg_().add_(other).clamp_(min=0)
+    gain = brightest_nearby(other, grid.spacing, SLIP_MM).neg_().add_(own).clamp_(min=0)
+    loss = brightest_nearby(own, grid.spacing, SLIP_MM).neg_().add_(other).clamp_(min=0)
     return Image(gain.sub_(loss).mul_(lungs).numpy(), grid)

@@ -14,8 +14,9 @@ from lungreg.lesions.classes import CHANGED, Change, by_volume, doubt
 from lungreg.lesions.intervals import Interval, Step, chests_of
 from lungreg.lesions.kinds import ALL_AROUND, OPEN_NECK, is_convincing, is_distinct, smallest_mm
 from lungreg.lesions.measure import GROWTH, Lesion, tissue_share
-from lungreg.lesions.outline import BULKY_MM, Seed, outline
+from lungreg.lesions.outline import outline
 from lungreg.lesions.patches import directions, moved, smoothed, values_on
+from lungreg.lesions.regions import BULKY_MM, Seed
 from lungreg.lesions.tissue import Gain, tissue_gain
 from lungreg.lesions.transfer import carried
 

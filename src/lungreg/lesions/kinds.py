@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from weakref import WeakKeyDictionary
-
 import numpy as np
 
 from lungreg.anatomy import Chest
 from lungreg.anatomy.hounsfield import FAT_HU
-from lungreg.anatomy.masses import midline
+from lungreg.anatomy.masses import ENHANCED_HU
 from lungreg.geometry import Grid
-from lungreg.geometry import morphology as morph
-from lungreg.geometry.grid import Array
+from lungreg.lesions.layout import HILAR, centrality, enfolded
 from lungreg.lesions.measure import Lesion
-from lungreg.lesions.outline import ALL_AROUND, BULKY_MM, LARGEST_GLASS_MM, OPEN_NECK, WIDE_WAIST
-from lungreg.lesions.patches import ball_diameter, blur_mm, directions
+from lungreg.lesions.outline import ALL_AROUND, LARGEST_GLASS_MM, OPEN_NECK
+from lungreg.lesions.patches import ball_diameter, blur_mm, values_on
+from lungreg.lesions.regions import BULKY_MM, WIDE_WAIST
 
 LEAST_MM, LEAST_BLURS, LEAST_VOXELS = 2.4, 3.2, 5  # what is smaller than any of these may be noise or aliasing
 LEAST_GLASS_MM = 5.0  # below this, ground glass looks like a vessel's partial volume
@@ -22,12 +20,12 @@ LARGEST_MM = 110.0  # beyond this it is consolidation, and no mass
 DENSE_CONTRAST_HU = 450.0  # above the lung; what is fainter has the limits of ground glass
 GLASS_CONTRAST_HU = 190.0  # and what is fainter than this is haze
 STABLE_FROM_MM = 5.0  # smaller nodules are too like junctions of vessels to list, unless they change
-ENHANCED_HU = 130.0  # denser than this is contrast in a vessel, or bone
 COMPACT = 0.62  # the largest ball in a lesion, against a ball of its volume, by diameter
 MASS_MM = 6.5  # the depth from which a lesion may lie broadly against other tissue
 ALONE = 0.95  # a bright lesion with this much of its surface against lung is calcified
 ATTACHED = 0.75  # a lesion with less of its surface against lung rests on the pleura
-HILAR = 0.6  # the centrality from which the hilum's trunks are met
+JUNCTION = 0.75  # a junction of vessels may look round up to this share of the widest vessel's thickness
+ENFOLDED = 0.5  # the share of a lesion that lies within the lungs' outline; less of the aorta or the spine does
 
 # Each of these is interpolated in the centrality.
 WIDEST_VESSEL_MM = (0.0, 0.5, 0.75), (3.5, 5.5, 8.0)  # as a radius
@@ -36,49 +34,37 @@ FREE_NODULE = (0.25, 0.7), (0.62, 0.82)  # the least share of the surface that l
 FREE_MASS = (0.25, 0.7), (0.55, 0.74)
 FREE_LUMP = (3.5, MASS_MM), (0.56, 0.3)  # the same for a lump that is new, in its depth
 
-_HULLS: WeakKeyDictionary[Chest, tuple[Array, float]] = WeakKeyDictionary()
-
-
-def _has_one_lung(chest: Chest) -> bool:
-    share = chest.lungs[..., : midline(chest.lungs)].sum() / chest.lungs.sum()
-    return not 0.2 < share < 0.8
-
-
-def centrality(chest: Chest, place: Array) -> float:
-    """From 0 at the ribs to 1 in the middle of the chest: the depth in the convex hull of both lungs."""
-    normals = directions(200)
-    if chest not in _HULLS:
-        surface = chest.lungs & ~morph.shrink(np.pad(chest.lungs, 1))[1:-1, 1:-1, 1:-1]
-        index = np.argwhere(surface)[::5]
-        mirrored = index * [1, 1, -1] + [0, 0, 2 * midline(chest.lungs)]  # in place of a lung that is missing
-        points = chest.grid.index_to_world(np.vstack([index, mirrored]) if _has_one_lung(chest) else index)
-        support = (points @ normals.T).max(0)
-        _HULLS[chest] = support, float((support - normals @ points.mean(0)).min())
-    support, deepest = _HULLS[chest]
-    return float((support - normals @ place).min() / deepest)
-
 
 def smallest_mm(grid: Grid) -> float:
     """The diameter of the smallest lesion that a scan's voxels can show."""
     return float(max(LEAST_MM, LEAST_BLURS * blur_mm(grid).max(), ball_diameter(LEAST_VOXELS * grid.spacing.prod())))
 
 
-def _ends_freely(lesion: Lesion) -> bool:
-    """Bulky, with lung all around it, and with nothing wide that leads away."""
-    return lesion.depth_mm > BULKY_MM and lesion.outline.waist < WIDE_WAIST and lesion.outline.free > ALL_AROUND
+def _is_compact(lesion: Lesion) -> bool:
+    return 2 * lesion.depth_mm > COMPACT * lesion.diameter_mm
+
+
+def _in_vessels(lesion: Lesion, chest: Chest) -> float:
+    """Its thickness, against that of the widest vessel that far from the hilum."""
+    return float(lesion.depth_mm / np.interp(centrality(chest, lesion.centre), *WIDEST_VESSEL_MM))
 
 
 def _is_a_mass(lesion: Lesion, chest: Chest) -> bool:
-    """Thicker than the vessels that far from the hilum; and near the hilum, which branches, compact as well."""
-    central = centrality(chest, lesion.centre)
-    is_thick = lesion.depth_mm > np.interp(central, *WIDEST_VESSEL_MM)
-    is_compact = 2 * lesion.depth_mm > COMPACT * lesion.diameter_mm
-    return bool(lesion.is_solid and is_thick and (is_compact or central < HILAR))
+    """Thicker than any vessel there; and near the hilum, which branches, compact as well."""
+    is_thick = lesion.is_solid and _in_vessels(lesion, chest) > 1
+    return is_thick and (_is_compact(lesion) or centrality(chest, lesion.centre) < HILAR)
 
 
 def is_no_vessel(lesion: Lesion, chest: Chest) -> bool:
-    ends = lesion.outline.neck < OPEN_NECK and (lesion.depth_mm <= BULKY_MM or centrality(chest, lesion.centre) < HILAR)
-    return ends or _ends_freely(lesion) or _is_a_mass(lesion, chest)
+    """It ends, or is a mass. At the hilum, what branches and had to be cut from a trunk does not end."""
+    outline = lesion.outline
+    is_plump = lesion.depth_mm > BULKY_MM or (_is_compact(lesion) and _in_vessels(lesion, chest) > JUNCTION)
+    ends = is_plump and outline.waist < WIDE_WAIST and outline.free > ALL_AROUND
+    if lesion.depth_mm <= BULKY_MM or centrality(chest, lesion.centre) < HILAR:
+        ends = ends or outline.neck < OPEN_NECK
+    elif outline.waist and not _is_compact(lesion):
+        ends = False
+    return ends or _is_a_mass(lesion, chest)
 
 
 def is_distinct(lesion: Lesion, least_free: float = 0.52) -> bool:
@@ -111,6 +97,7 @@ def is_convincing(lesion: Lesion, chest: Chest) -> bool:
     is_faint = outline.tissue_hu - outline.lung_hu <= GLASS_CONTRAST_HU
     is_enhanced = outline.tissue_hu >= ENHANCED_HU and outline.free <= ALONE
     is_fat = outline.tissue_hu < FAT_HU and is_mass and outline.free < ATTACHED
-    if is_faint or is_enhanced or is_fat:
+    is_outside = values_on(enfolded(chest), outline.grid)[outline.inside].mean() < ENFOLDED
+    if is_faint or is_enhanced or is_fat or is_outside:
         return False
     return bool(is_distinct(lesion) and is_large and stands_out(lesion, chest) and is_no_vessel(lesion, chest))

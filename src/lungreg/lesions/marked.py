@@ -9,7 +9,6 @@ import numpy as np
 
 from lungreg.anatomy import Chest
 from lungreg.anatomy.hounsfield import SOFT_TISSUE_HU
-from lungreg.anatomy.masses import envelope
 from lungreg.errors import InputError
 from lungreg.geometry import Image
 from lungreg.geometry import morphology as morph
@@ -18,19 +17,13 @@ from lungreg.lesions.classes import doubt
 from lungreg.lesions.follow import Site, follow, found_at, steps_from
 from lungreg.lesions.intervals import Interval, chests_of
 from lungreg.lesions.kinds import is_convincing, is_distinct
+from lungreg.lesions.layout import enfolded
 from lungreg.lesions.marks import Mark
 from lungreg.lesions.measure import Lesion
 from lungreg.lesions.merged import ONE_LESION, counted_once
-from lungreg.lesions.outline import (
-    BULKY_MM,
-    DENSEST_LUNG_HU,
-    LEAST_CONTRAST_HU,
-    Outline,
-    Seed,
-    free_share,
-    lung_density,
-)
+from lungreg.lesions.outline import LEAST_CONTRAST_HU, Outline, free_share, lung_density
 from lungreg.lesions.patches import blur_mm, share_on, values_on, widened
+from lungreg.lesions.regions import BULKY_MM, DENSEST_LUNG_HU, Seed
 
 GUESSES_MM = (3.0, 6.0, 12.0, 24.0)  # of the depth of the lesion at a point
 AIM_MM = 2.0  # how far a point may miss its lesion
@@ -61,7 +54,7 @@ def as_drawn(chest: Chest, mask: Image) -> Lesion:
 
 def at_point(chest: Chest, point: Array) -> Lesion | None:
     """Of the outlines that hold the point, at any size, the one that stands most freely in the lung."""
-    around = chest.points_in(envelope(chest.lungs, chest.grid), most=chest.lungs.size)
+    around = chest.points_in(enfolded(chest).voxels, most=chest.lungs.size)
     if np.linalg.norm(around - point, axis=1).min() > BEYOND_LUNGS_MM:
         return None
     found = (found_at(chest, Seed(point, depth, is_solid=depth > BULKY_MM)) for depth in GUESSES_MM)

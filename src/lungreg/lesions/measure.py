@@ -16,8 +16,9 @@ from lungreg.geometry import Grid, Image
 from lungreg.geometry import morphology as morph
 from lungreg.geometry.distance import depth
 from lungreg.geometry.grid import Array
-from lungreg.lesions.outline import BULKY_MM, SOLID_HU, Outline
+from lungreg.lesions.outline import SOLID_HU, Outline
 from lungreg.lesions.patches import ball_diameter, blur_mm, moved, points_of, share_on, smoothed, values_on
+from lungreg.lesions.regions import BULKY_MM
 
 GROWTH = 1.25  # the least ratio of volumes that volumetry counts as a change
 LEAST_ERROR = (GROWTH - 1) / math.hypot(1, GROWTH)  # of one volume: two such errors together span that ratio

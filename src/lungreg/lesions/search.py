@@ -15,7 +15,8 @@ from lungreg.lesions.intervals import Interval, Step, chests_of
 from lungreg.lesions.kinds import is_beyond_mismatch, is_convincing, is_distinct, is_no_vessel, stands_out
 from lungreg.lesions.measure import Lesion
 from lungreg.lesions.merged import counted_once
-from lungreg.lesions.outline import ALL_AROUND, BULKY_MM, OPEN_NECK, Seed
+from lungreg.lesions.outline import ALL_AROUND, OPEN_NECK
+from lungreg.lesions.regions import BULKY_MM, Seed
 from lungreg.runtime.threads import side_by_side
 
 SWEPT, SWEPT_MM = 1.5, 6.0  # how far from its centre a lesion disturbs the lung: this many radii, and this much more

@@ -14,8 +14,8 @@ from lungreg.geometry.distance import within
 from lungreg.geometry.grid import Array
 from lungreg.lesions.intervals import Step
 from lungreg.lesions.measure import Lesion, tissue_share
-from lungreg.lesions.outline import DENSEST_LUNG_HU
 from lungreg.lesions.patches import blur_mm, cube, moved, smoothed, values_at, values_on
+from lungreg.lesions.regions import DENSEST_LUNG_HU
 
 NODES = 36
 MARGIN = 0.12  # of the diameter: growth that both outlines missed lies this far beyond them

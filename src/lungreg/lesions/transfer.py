@@ -17,8 +17,9 @@ from lungreg.geometry.distance import depth, gap, within
 from lungreg.geometry.grid import Array
 from lungreg.lesions.intervals import Step
 from lungreg.lesions.measure import Lesion, tissue_share
-from lungreg.lesions.outline import BULKY_MM, HAZE_HU, Outline, fine_grid, free_share, lung_density
+from lungreg.lesions.outline import HAZE_HU, Outline, fine_grid, free_share, lung_density
 from lungreg.lesions.patches import blur_mm, moved, points_of, share_on, smoothed, values_at, values_on, widened
+from lungreg.lesions.regions import BULKY_MM
 
 SCALES = np.geomspace(0.45, 2.2, 23)  # of length, so a tenth to ten times the volume
 SAMPLES = 700
