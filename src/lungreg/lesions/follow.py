@@ -9,10 +9,9 @@ import numpy as np
 
 from lungreg.anatomy import Chest
 from lungreg.geometry.grid import Array
-from lungreg.lesions.appeared import appeared
 from lungreg.lesions.classes import CHANGED, Change, by_volume, doubt
 from lungreg.lesions.intervals import Interval, Step, chests_of
-from lungreg.lesions.kinds import ALL_AROUND, OPEN_NECK, is_convincing, is_distinct, smallest_mm
+from lungreg.lesions.kinds import ALL_AROUND, OPEN_NECK, is_convincing, is_distinct, smallest_mm, stands_alone
 from lungreg.lesions.measure import GROWTH, Lesion, tissue_share
 from lungreg.lesions.outline import outline
 from lungreg.lesions.patches import directions, moved, smoothed, values_on
@@ -22,13 +21,16 @@ from lungreg.lesions.transfer import carried
 
 SAME_LESION = 0.3  # the share of the smaller outline that lies in the larger
 GONE = 0.5  # the share of a lesion's tissue that the other scan must lack, for it to be absent there
-GONE_LUMP, GONE_BULKY = 0.4, 0.8  # between these, a bulky lesion is absent only if what is missing is a lump
+GONE_BULKY = 0.8  # the same for a bulky lesion, of which a fifth can still be measured
+DIMINISHED = 0.4  # from this share on, what is left may be a vessel
 SCRAP = 0.16  # a carried outline that keeps less of its volume has shrunk onto a vessel
 CLOSE_FIT = 0.15  # the misfit within which each visit's own outline stands
 ABOVE_NOISE = 2.0  # how many times the differences in the lung around it a change must be
 DENSER = 1.45  # a ratio of the tissue in two equal outlines that their errors do not explain
-ENGULFED = 0.45  # an outline that keeps less than this share of its free surface has lost its edge
+EDGE_KEPT = 0.45  # an outline that keeps less than this share of its free surface has lost its edge
 LEAST_SEEN = 0.1  # the share of a carried outline's surface that must lie against air
+SWALLOWED, MASS_MM = 20.0, 30.0  # a ratio of volumes, into a mass this wide, that consolidation explains as well
+ENGULFED = doubt("It has merged with other dense tissue at one visit.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +91,9 @@ def _counterpart(step: Step, lesion: Lesion, known: Sequence[Lesion]) -> Lesion 
     missing = tissue_gain(step, lesion, None).mm3 / lesion.tissue_mm3
     if own is None or (own.is_solid and not lesion.is_solid):
         own = _own_outline(lesion, chest, shift) or own
-    is_remnant = own is not None and missing > GONE_LUMP and _is_remnant(own, lesion, chest, missing)
-    if not is_remnant and _is_gone(step, lesion, missing):
+    is_remnant = own is not None and missing > DIMINISHED and _is_remnant(own, lesion, chest, missing)
+    may_have_shrunk = lesion.depth_mm > BULKY_MM and lesion.origin != "appeared"  # a lump lies where there was lung
+    if not is_remnant and missing > (GONE_BULKY if may_have_shrunk else GONE):
         return None
     if own is None or lesion.origin in ("drawn", "carried") or (missing > GONE and not is_remnant):
         other = carried(lesion, step)
@@ -99,16 +102,8 @@ def _counterpart(step: Step, lesion: Lesion, known: Sequence[Lesion]) -> Lesion 
     if own.is_solid != lesion.is_solid and abs(own.tissue_mm3 / lesion.tissue_mm3 - 1) < GROWTH - 1:
         return carried(lesion, step)  # the same tissue, which a little more blur makes look like ground glass
     misfit = _misfit(step, lesion, own)
-    other = carried(lesion, step) if misfit > CLOSE_FIT else None
+    other = carried(lesion, step) if misfit > CLOSE_FIT and missing < GONE_BULKY else None
     return other if other and _misfit(step, lesion, other) < misfit - CLOSE_FIT / 2 else own
-
-
-def _is_gone(step: Step, lesion: Lesion, missing: float) -> bool:
-    """An outline at the hilum takes in vessels, which stay. But what is missing is then a lump, and no shell."""
-    if lesion.depth_mm <= BULKY_MM or missing > GONE_BULKY or missing < GONE_LUMP:
-        return missing > GONE
-    lump = appeared(step, Seed(lesion.centre, lesion.diameter_mm / 2))
-    return bool(lump and lump.holds(lesion.centre, 0) and lump.depth_mm > lesion.depth_mm / 2)
 
 
 def _misfit(step: Step, lesion: Lesion, other: Lesion) -> float:
@@ -127,14 +122,15 @@ def _is_remnant(own: Lesion, lesion: Lesion, chest: Chest, missing: float) -> bo
 
 def _is_engulfed(lesion: Lesion | None, other: Lesion | None) -> bool:
     """Whether a carried outline has lost the edge that it has at the other visit."""
-    return bool(lesion and other and lesion.origin == "carried" and lesion.outline.free < ENGULFED * other.outline.free)
-
-
-def _stands_alone(lesion: Lesion | None) -> bool:
-    """Such an outline owes nothing to the field, or to the vessels around it."""
-    if lesion is None or lesion.origin != "found":
+    if not lesion or not other or lesion.origin != "carried":
         return False
-    return lesion.outline.free > ALL_AROUND and lesion.outline.neck < OPEN_NECK
+    return lesion.outline.free < EDGE_KEPT * other.outline.free
+
+
+def _may_be_the_breath(interval: Interval, place: Array, ratio: float) -> bool:
+    """Whether a ratio of volumes would be no change if the lesion gave half as much as the lung around it."""
+    breath = interval.onward.expansion_at(place)
+    return bool((ratio > 1) == (breath > 1) and 1 / GROWTH < ratio / breath**0.5 < GROWTH)
 
 
 def _change(interval: Interval, places: Sequence[Array], pair: Sequence[Lesion | None]) -> Change:
@@ -157,6 +153,10 @@ def _change(interval: Interval, places: Sequence[Array], pair: Sequence[Lesion |
         return change
     if change.name == "stable" and larger.tissue_mm3 > DENSER * min(lesion.tissue_mm3 for lesion in present):
         return doubt("The volume is as it was, but the tissue within it is not.")
+    if change.name == "grown" and change.ratio > SWALLOWED and larger.diameter_mm > MASS_MM:
+        return doubt("What lies here is so much larger that it may be consolidation, which has swallowed the lesion.")
+    if change.name in CHANGED and _may_be_the_breath(interval, places[0], change.ratio):
+        return doubt("The volumes differ, but so does the breath, which may explain it.")
     side = pair.index(larger)
     gain = tissue_gain((interval.onward, interval.back)[side], larger, pair[1 - side])
     if not _is_borne_out(larger, pair[1 - side], gain):
@@ -164,7 +164,7 @@ def _change(interval: Interval, places: Sequence[Array], pair: Sequence[Lesion |
     if change.name in CHANGED and larger.diameter_mm < max(smallest_mm(chest.scan.grid) for chest in chests):
         return doubt("It is too small for these voxels.")
     margin = 1 if is_convincing(larger, chests[side]) else ABOVE_NOISE
-    if change.name in CHANGED and not all(map(_stands_alone, pair)) and gain.mm3 < margin * gain.noise_mm3():
+    if change.name in CHANGED and not all(map(stands_alone, pair)) and gain.mm3 < margin * gain.noise_mm3():
         return doubt("The two scans differ as much in the lung around it.")
     return change
 
@@ -196,5 +196,5 @@ def follow(intervals: Sequence[Interval], visit: int, lesion: Lesion, known: Seq
         if any(_is_engulfed(lesions[n], lesions.get(beside)) for beside in (n - 1, n + 1)):
             seen[n] = None
             for interval in {n - 1, n} & set(range(len(intervals))):
-                changes[interval] = doubt("It has merged with other dense tissue at one visit.")
+                changes[interval] = ENGULFED
     return Site(at, seen, changes)

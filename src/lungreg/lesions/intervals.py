@@ -64,6 +64,12 @@ class Step:
     def shift_at(self, place: Array) -> Array:
         return np.asarray(self.field.map_points([place])[0] - place)
 
+    def expansion_at(self, place: Array) -> float:
+        """The volume of the lung about a place at the other visit, over that at this one."""
+        steps = NEAR_MM * np.eye(3)
+        spans = self.field.map_points(place + steps) - self.field.map_points(place - steps)
+        return float(np.abs(np.linalg.det(spans / (2 * NEAR_MM))))
+
     @cached_property
     def lungs_there(self) -> Array:
         """The other visit's lungs, on this one's coarse grid."""

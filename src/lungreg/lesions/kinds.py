@@ -40,7 +40,7 @@ def smallest_mm(grid: Grid) -> float:
     return float(max(LEAST_MM, LEAST_BLURS * blur_mm(grid).max(), ball_diameter(LEAST_VOXELS * grid.spacing.prod())))
 
 
-def _is_compact(lesion: Lesion) -> bool:
+def is_compact(lesion: Lesion) -> bool:
     return 2 * lesion.depth_mm > COMPACT * lesion.diameter_mm
 
 
@@ -52,19 +52,26 @@ def _in_vessels(lesion: Lesion, chest: Chest) -> float:
 def _is_a_mass(lesion: Lesion, chest: Chest) -> bool:
     """Thicker than any vessel there; and near the hilum, which branches, compact as well."""
     is_thick = lesion.is_solid and _in_vessels(lesion, chest) > 1
-    return is_thick and (_is_compact(lesion) or centrality(chest, lesion.centre) < HILAR)
+    return is_thick and (is_compact(lesion) or centrality(chest, lesion.centre) < HILAR)
 
 
 def is_no_vessel(lesion: Lesion, chest: Chest) -> bool:
     """It ends, or is a mass. At the hilum, what branches and had to be cut from a trunk does not end."""
     outline = lesion.outline
-    is_plump = lesion.depth_mm > BULKY_MM or (_is_compact(lesion) and _in_vessels(lesion, chest) > JUNCTION)
+    is_plump = lesion.depth_mm > BULKY_MM or (is_compact(lesion) and _in_vessels(lesion, chest) > JUNCTION)
     ends = is_plump and outline.waist < WIDE_WAIST and outline.free > ALL_AROUND
     if lesion.depth_mm <= BULKY_MM or centrality(chest, lesion.centre) < HILAR:
         ends = ends or outline.neck < OPEN_NECK
-    elif outline.waist and not _is_compact(lesion):
+    elif outline.waist and not is_compact(lesion):
         ends = False
     return ends or _is_a_mass(lesion, chest)
+
+
+def stands_alone(lesion: Lesion | None) -> bool:
+    """Such an outline owes nothing to the field, or to the tissue around it."""
+    if lesion is None or lesion.origin != "found":
+        return False
+    return lesion.outline.free > ALL_AROUND and lesion.outline.neck < OPEN_NECK
 
 
 def is_distinct(lesion: Lesion, least_free: float = 0.52) -> bool:

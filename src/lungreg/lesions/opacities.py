@@ -20,8 +20,9 @@ from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import masked_blur, resample, sample
 from lungreg.lesions.change import brightest_nearby
 from lungreg.lesions.intervals import Step
+from lungreg.lesions.measure import Lesion
 from lungreg.lesions.outline import SOLID_HU
-from lungreg.lesions.patches import points_of
+from lungreg.lesions.patches import points_of, widened
 
 LEAST_ML = 1.5  # so that a change of 2 ml is listed even if it is measured short
 LEAST_HU = 130.0
@@ -29,6 +30,7 @@ SLIP_MM = 2.0  # how far a sound field may be out at the pleura or at a vessel
 BREATH_MM = 50.0  # a change of density that is smoother than this is put down to the breath
 BREATH_HU = 60.0  # the most that one voxel may add to that trend
 BEHIND_MM = 90.0  # how far fluid may lift a lung off the ribs
+LAYER_VOXELS = 5  # how far a layer of fluid is followed as it thins out
 THICK = 0.1  # the share of a region that must lie a voxel or more inside it
 FLAT = 0.5  # an effusion's depth is under this share of the radius of a ball of its volume
 WIDE = 0.3  # or it spans this share of the width of both lungs
@@ -75,9 +77,8 @@ class Comparison:
         other = _with_breath(own, other.where(was_lung | (other > PARENCHYMA_HU), own), step.here.lungs[box], grid)
         if step.cage is not None:
             in_cage, was_in_cage = _pulled(step, step.cage, grid)
-            lifted = _behind_lungs(step.here.lungs[box], grid) & was_in_cage.numpy() & (own.numpy() > SOLID_HU)
-            lifted = torch.from_numpy(morph.grow(morph.grow(morph.shrink(lifted))) & lifted)
-            other, was_lung = in_cage.where(lifted, other), was_lung | lifted
+            lifted = _lifted(_behind_lungs(step.here.lungs[box], grid) & was_in_cage.numpy() & (own.numpy() > SOLID_HU))
+            other, was_lung = in_cage.where(lifted, other), was_in_cage.where(lifted, was_lung)
         scanned = torch.from_numpy(step.here.coverage.in_slice(grid))
         return cls(step, box, own.numpy(), other.numpy(), (was_lung & scanned).numpy())
 
@@ -112,13 +113,20 @@ class Comparison:
         whole = morph.close(region, 3.0, grid.spacing)  # with the vessels in it
         core = morph.shrink(np.pad(whole, 1))[1:-1, 1:-1, 1:-1] & region
         typical = core if core.any() else region
-        shares = ((own - other)[region] / np.percentile((own - other)[typical], 50)).clip(max=1)
+        # The voxels around it count for their share, or a layer would lose a voxel on either side.
+        shares = ((own - other)[morph.grow(region)] / np.median((own - other)[typical])).clip(0, 1)
         ml, hu = float(shares.sum() * grid.voxel_ml), float(own[typical].mean())
         looks_like = (
             "ground glass" if hu < SOLID_HU else "effusion" if self._is_a_layer(whole, near) else "consolidation"
         )
         is_thin = bool(core.sum() < THICK * region.sum())
         return Opacity(Image(region, grid), ml, side, looks_like, hu, float(other[typical].mean()), is_thin)
+
+    def is_an_effusion(self, lesion: Lesion) -> bool:
+        """Whether an outline of this visit lies as fluid does."""
+        near = self.grid.box(widened(lesion.outline.grid, 3 * self.grid.spacing).corners())
+        region = lesion.mask_on(self.grid.crop(near)) > 0.5
+        return bool(region.sum() * self.grid.voxel_ml >= LEAST_ML and self._is_a_layer(region, near))
 
     def _is_a_layer(self, region: Array, near: tuple[slice, ...]) -> bool:
         """Whether it lies flat against the back of the chest, as fluid does."""
@@ -153,6 +161,14 @@ def _with_breath(own: Tensor, other: Tensor, lungs: Array, grid: Grid) -> Tensor
         (own - other - usual).clamp_(-BREATH_HU, BREATH_HU), parenchyma.float(), grid, BREATH_MM, sparse
     )
     return other + (usual + resample(trend, sparse, grid)) * (other / -800).clamp_(0, 1)
+
+
+def _lifted(filled: Array) -> Tensor:
+    """Where the voxels that were lung and are now tissue form a layer two deep, and its partial voxels."""
+    layer = morph.shrink(filled & np.roll(filled, 1, axis=1), axes=(0, 2))
+    for _ in range(LAYER_VOXELS):
+        layer = morph.grow(layer) & filled
+    return torch.from_numpy(morph.grow(layer))
 
 
 def _behind_lungs(lungs: Array, grid: Grid) -> Array:

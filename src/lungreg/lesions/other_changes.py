@@ -11,10 +11,14 @@ import numpy as np
 from lungreg.anatomy.masses import midline
 from lungreg.geometry.distance import within
 from lungreg.geometry.grid import Array
-from lungreg.lesions.follow import Site
+from lungreg.lesions.classes import CHANGED
+from lungreg.lesions.follow import ENGULFED, Site
 from lungreg.lesions.intervals import Interval, Step
+from lungreg.lesions.kinds import is_compact, is_convincing, stands_alone
+from lungreg.lesions.measure import Lesion
 from lungreg.lesions.opacities import Comparison, Opacity
 from lungreg.lesions.patches import widened
+from lungreg.lesions.regions import BULKY_MM
 from lungreg.runtime.threads import side_by_side
 
 COLUMNS = ["interval", "change", "side", "ml", "looks_like", "x", "y", "z", "earlier_mean_hu", "later_mean_hu", "note"]
@@ -58,13 +62,35 @@ def _listed(comparison: Comparison, visits: tuple[int, int], sites: Sequence[Sit
     return mask
 
 
-def _is_a_fringe(site: Site, visit: int, opacities: Sequence[Opacity]) -> bool:
-    """Whether what only this visit has is merely the edge of a larger opacity."""
-    lesion = site.lesions[visit]
-    if site.name or lesion is None or sum(map(bool, site.lesions)) > 1:
-        return False
-    larger = (one for one in opacities if 1000 * one.ml > 2 * lesion.volume_mm3 and not one.is_thin)
-    return any(np.linalg.norm(one.points - lesion.centre, axis=1).min() < lesion.reach_mm + FRINGE_MM for one in larger)
+def _adjoining(lesion: Lesion, opacities: Sequence[Opacity]) -> list[Opacity]:
+    """The opacities of which a lesion may be the edge. Fluid is flat, so a ball beside it is none of it."""
+
+    def may_hold(one: Opacity) -> bool:
+        if one.looks_like == "effusion":
+            return not (stands_alone(lesion) or (lesion.depth_mm > BULKY_MM and is_compact(lesion)))
+        return 1000 * one.ml > 2 * lesion.volume_mm3 and not one.is_thin
+
+    reach_mm = lesion.reach_mm + FRINGE_MM
+    near = (one for one in opacities if np.linalg.norm(one.points - lesion.centre, axis=1).min() < reach_mm)
+    return list(filter(may_hold, near))
+
+
+def _beside(site: Site, visits: tuple[int, int], comparison: Comparison, opacities: Sequence[Opacity]) -> Site | None:
+    """The site, given the opacities of the first of the `visits`; None if it is merely a part of one."""
+    lesion, interval = site.lesions[visits[0]], min(visits)
+    if lesion is None or lesion.origin == "drawn":
+        return site
+    other, change = site.lesions[visits[1]], site.changes[interval]
+    if change is None or change.name == "stable" or (other and other.volume_mm3 > lesion.volume_mm3):
+        return site
+    adjoining = _adjoining(lesion, opacities)
+    is_known = other and other.origin != "carried" and is_convincing(other, comparison.step.there)
+    if not (site.name or is_known or any(one for n, one in enumerate(site.lesions) if n not in visits)):
+        return None if adjoining or comparison.is_an_effusion(lesion) else site
+    is_in_consolidation = not stands_alone(lesion) and any(one.looks_like == "consolidation" for one in adjoining)
+    if other and change.name in CHANGED and is_in_consolidation:
+        return replace(site, changes=[ENGULFED if n == interval else one for n, one in enumerate(site.changes)])
+    return site
 
 
 def _described(opacity: Opacity, step: Step, is_later: bool) -> OtherChange:
@@ -116,9 +142,10 @@ def other_changes(interval: Interval, number: int, sites: Sequence[Site]) -> tup
     changes = []
     for is_later, (comparison, visits) in enumerate(zip(comparisons, ends, strict=True)):
         found = list(comparison.opacities(_listed(comparison, visits, sites)))
-        whole = [site for site in sites if not _is_a_fringe(site, visits[0], found)]
+        whole = list(filter(None, (_beside(site, visits, comparison, found) for site in sites)))
         if len(whole) < len(sites):
-            sites, found = whole, list(comparison.opacities(_listed(comparison, visits, whole)))
+            found = list(comparison.opacities(_listed(comparison, visits, whole)))
+        sites = whole
         found = [
             one for one in found if not (one.is_thin and one.looks_like == "ground glass" and one.ml < LITTLE_GLASS_ML)
         ]
