@@ -1,4 +1,4 @@
-"""Changes other than nodules, and pairs with no change:  scenes.py masses|part_solid|opacities|nulls|timing...
+"""Changes other than nodules, and pairs with no change:  scenes.py masses|part_solid|opacities|patches|nulls|timing...
 
 Each change is painted into the later scan of a `breathe.py` pair.
 """
@@ -8,6 +8,7 @@ import subprocess
 import sys
 import timeit
 from functools import partial
+from itertools import product
 
 import numpy as np
 from common import CHESTS, DATA, SCRATCH, breathed, row
@@ -15,6 +16,7 @@ from scipy import ndimage
 
 import lungreg
 from lungreg.anatomy import Chest
+from lungreg.anatomy.masses import midline
 from lungreg.geometry import Image
 from lungreg.geometry import morphology as morph
 from lungreg.lesions.classes import CHANGED
@@ -22,6 +24,7 @@ from lungreg.lesions.patches import points_of
 from lungreg.simulation.nodules import Nodule
 
 SCANS = [scan for scan in CHESTS if scan.name.split(".")[0][-4:] in ("0003", "0009", "0014", "0088")]
+PATCH_RADII_MM = (8.8, 8.8, 8.8), (23, 5.5, 5.5), (14, 14, 3.5)
 
 
 def pair_of(scan):
@@ -71,22 +74,26 @@ def masses(scan, side=1):
     return tracking
 
 
-def part_solid(scan):
-    """In 16 mm of ground glass a core grows from 4 to 9 mm, and in another it stays at 6 mm."""
+def open_lung(scan, room_mm):
+    """The pair, and a place with room around it in each lung, in either scan."""
     scans = pair_of(scan)
     clean = lungreg.register(*scans, region="lungs")
-    chest = clean.chests.fixed
-    clear = morph.erode(chest.lungs, 18, chest.grid.spacing) & ~morph.dilate(
-        chest.hu.numpy() > -550, 9, chest.grid.spacing
-    )
+    chest, spacing = clean.chests.fixed, clean.chests.fixed.grid.spacing
+    clear = morph.erode(chest.lungs, room_mm, spacing) & ~morph.dilate(chest.hu.numpy() > -550, 9, spacing)
     points = points_of(clear, chest.grid)
     places = points[np.argsort(points[:, 0])[[len(points) // 10, -len(points) // 10]]]
-    for visit, (one, centres) in enumerate(zip(scans, (places, clean.map_points(places)), strict=True)):
+    return scans, (places, clean.map_points(places))
+
+
+def part_solid(scan):
+    """In 16 mm of ground glass a core grows from 4 to 9 mm, and in another it stays at 6 mm."""
+    scans, places = open_lung(scan, 18)
+    for visit, (one, centres) in enumerate(zip(scans, places, strict=True)):
         for centre, core_mm in zip(centres, ((4, 9)[visit], 6), strict=True):
             Nodule(centre, 16, -550).plant(one)
             Nodule(centre, core_mm).plant(one)
     tracking = lungreg.track_lesions(scans)
-    found = [nearest(tracking.rows(), "earlier", place) for place in places]
+    found = [nearest(tracking.rows(), "earlier", place) for place in places[0]]
     figures = "{change}: {earlier_mm3} to {later_mm3}, solid {earlier_solid_mm3} to {later_solid_mm3}"
     row(
         scan.name,
@@ -103,8 +110,8 @@ def _opacity(kind, chest, grid):
     """Where it lies in the scan, and its density."""
     lungs, (x, y, z) = chest.mask_on(grid).voxels > 0, grid.points().numpy() - chest.centre[:, None, None, None]
     right = lungs & (x < 0)
-    if kind == "effusion":
-        return right & (y > y[right].max() - 25), 10
+    if kind.endswith("effusion"):
+        return right & (y > y[right].max() - (8 if kind.startswith("thin") else 25)), 10
     if kind == "lost apex":
         return right & (z > z[right].max() - 55), 30
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=grid.shape), 5 / grid.spacing)
@@ -115,21 +122,62 @@ def _opacity(kind, chest, grid):
     return right & (distance + 6 * noise / noise.std() < 45), {"consolidation": 0, "ground glass": -600}[kind]
 
 
+def _paint(voxels, region, hu, spacing):
+    """Make the region this dense, and say how many ml of lung that changed."""
+    share = ndimage.gaussian_filter(region.astype(np.float32), 0.7 / spacing)
+    painted_ml = ((share > 0.5) & (voxels < min(hu - 130, -400))).sum() * spacing.prod() / 1000
+    voxels[:] = voxels + share * np.maximum(hu - voxels, 0)
+    return painted_ml
+
+
 def with_opacity(scan, kind):
     """The pair, and how many ml of lung were painted over."""
     scans = pair_of(scan)
     later = scans[1]
     region, hu = _opacity(kind, Chest.of(later), later.grid)
-    share = ndimage.gaussian_filter(morph.grow(region).astype(np.float32), 0.7 / later.grid.spacing)
-    gain = share * np.maximum(hu - later.voxels, 0)
-    painted_ml = ((share > 0.5) & (later.voxels < min(hu - 130, -400))).sum() * later.grid.voxel_ml
-    later.voxels[:] = later.voxels + gain
-    return scans, painted_ml
+    return scans, _paint(later.voxels, morph.grow(region), hu, later.grid.spacing)
 
 
-def opacities(scan, kinds=("consolidation", "ground glass", "effusion", "lost apex", "small patch")):
-    for kind in kinds:
-        scans, painted_ml = with_opacity(scan, kind)
+def patches(scans, seed=0):
+    """Balls, bands and plates of 2 to 3 ml, solid and of ground glass, anywhere. Gives how many go unlisted."""
+    later, rng, places = scans[1], np.random.default_rng(seed), []
+    chest = Chest.of(later)
+    lungs, points = morph.grow(chest.mask_on(later.grid).voxels > 0), points_of(morph.shrink(chest.lungs), chest.grid)
+    for radii_mm, hu in product(PATCH_RADII_MM, (0, -550)):
+        for place in rng.permutation(points):
+            if all(np.linalg.norm(place - other) > 60 for other in places):
+                part = later.crop(box := later.grid.box(place + np.array([[-30], [30]])))
+                offsets = (part.grid.points().movedim(0, -1).numpy() - place) / rng.permutation(radii_mm)
+                paint = (np.linalg.norm(offsets, axis=-1) < 1) & lungs[box], hu, later.grid.spacing
+                if _paint(part.voxels.copy(), *paint) > 2:
+                    _paint(part.voxels, *paint)
+                    places.append(place)
+                    break
+    tracking = lungreg.track_lesions(scans)
+    listed = [[one[axis] for axis in "xyz"] for one in tracking.other_rows()]
+    listed += [site.places[1] for site in tracking.sites if site.changes[0].name != "stable"]
+    silent = sum(np.linalg.norm(np.reshape(listed, (-1, 3)) - place, axis=1).min(initial=99) > 20 for place in places)
+    row(f"{silent} of {len(places)} in silence", tracking.summary(), tracking.other_summary())
+    return silent, len(places)
+
+
+def with_a_shrunken_lung(scan, loss=0.25):
+    """The pair, with the later right lung drawn up towards its apex, and how many ml that takes from it."""
+    scans = pair_of(scan)
+    later = scans[1]
+    lungs = Chest.of(later).mask_on(later.grid).voxels > 0
+    (slices, rows, columns), middle = np.indices(lungs.shape, np.float32), midline(lungs)
+    below_apex = np.maximum(morph.box_around(lungs)[0].stop - slices, 0)
+    stretch = loss / (1 - loss) * np.clip((middle - columns) * later.grid.spacing[2] / 20, 0, 1)
+    later.voxels[:] = ndimage.map_coordinates(
+        later.voxels, [slices - stretch * below_apex, rows, columns], order=1, mode="nearest"
+    )
+    return scans, loss * lungs[..., :middle].sum() * later.grid.voxel_ml
+
+
+def opacities(scan):
+    for kind in ("consolidation", "ground glass", "effusion", "thin effusion", "lost apex", "small patch", "volume"):
+        scans, painted_ml = with_a_shrunken_lung(scan) if kind == "volume" else with_opacity(scan, kind)
         tracking = lungreg.track_lesions(scans)
         row(scan.name, kind, f"{painted_ml:.1f} ml", tracking.verdict, tracking.other_summary(), tracking.summary())
 
@@ -180,9 +228,10 @@ def timing():
 
 
 SETS = {
-    "masses": lambda: [masses(scan, (-1) ** number) for number, scan in enumerate(SCANS)],
+    "masses": lambda: [masses(scan, side) for scan in SCANS for side in (1, -1)],
     "part_solid": lambda: [part_solid(scan) for scan in SCANS],
     "opacities": lambda: [opacities(scan) for scan in SCANS[2:]],
+    "patches": lambda: [patches(pair_of(scan), seed) for seed, scan in enumerate(SCANS)],
     "nulls": nulls,
     "timing": timing,
 }

@@ -7,12 +7,18 @@ import pytest
 from helpers import ROOT, data
 
 import lungreg
+from lungreg.anatomy import Chest
+from lungreg.lesions.change import fine_lungs
 from lungreg.lesions.classes import CHANGED
+from lungreg.lesions.search import lesions_in
+from lungreg.simulation.nodules import Nodule
 
 sys.path.append(str(ROOT / "benchmarks"))
 import common
 import scenes
 import tumours
+
+APART = np.array([0, 8.5, 0])
 
 
 @pytest.fixture(autouse=True)
@@ -32,11 +38,40 @@ def test_a_real_tumour_gets_its_class_and_its_ratio(name, marks, ratio, push):
     assert min(outcome.dice) > 0.8 and abs(outcome.ratio_error) < 0.12
 
 
-def test_new_masses_at_the_mediastinum_and_on_the_pleura_are_new():
-    tracking = scenes.masses(scenes.SCANS[-1])
+def test_new_masses_on_the_hilum_and_on_the_pleura_are_new():
+    tracking = scenes.masses(scenes.SCANS[-1], side=-1)
     assert sorted(row["change"] for row in tracking.rows()) == ["new", "new", "stable"]
-    assert max(row["later_mm3"] for row in tracking.rows()) == pytest.approx(30_000, rel=0.2)
+    new = sorted(row["later_mm3"] for row in tracking.rows() if row["change"] == "new")
+    assert new == pytest.approx([5_200, 30_000], rel=0.2)
     assert not tracking.other_rows()
+
+
+def test_merged_lesions_count_once_and_a_swallowed_one_has_not_grown():
+    scans, places = scenes.open_lung(scenes.SCANS[-1], 24)
+    for scan, (right, left), pair_mm, single_mm in zip(scans, places, (12, 24), (12, 40), strict=True):
+        for nodule in (Nodule(right, single_mm), *(Nodule(left + way * APART, pair_mm) for way in (-1, 1))):
+            nodule.plant(scan)
+    tracking = lungreg.track_lesions(scans, region="lungs")
+    rows = [row for row in tracking.rows() if row["change"] != "stable"]
+    assert [row["change"] for row in rows] == ["unassessed"] * 3 and "swallowed" in rows[0]["note"]
+    assert sum(row.get("later_mm3", 0) for row in rows[1:]) == pytest.approx(13_600, rel=0.15)
+
+
+def test_nothing_of_two_millilitres_changes_in_silence():
+    assert scenes.patches(scenes.pair_of(scenes.SCANS[-1])) == (0, 6)
+
+
+def test_a_lung_that_has_shrunk_as_a_whole_is_lost_volume():
+    scans, lost_ml = scenes.with_a_shrunken_lung(scenes.SCANS[-1])
+    (row,) = (row for row in lungreg.track_lesions(scans).other_rows() if row["looks_like"] == "volume")
+    assert (row["change"], row["side"]) == ("lost", "right") and row["ml"] == pytest.approx(lost_ml, rel=0.25)
+
+
+@pytest.mark.parametrize("path", ["popi_4dct/dicom/00", "popi_4dct/dicom/10", "thin_slices/scan.nii.gz"])
+def test_the_tumour_is_found_and_no_hilum_or_artery(path):
+    chest = Chest.of(lungreg.read_scan(data() / path))
+    (lesion,) = lesions_in(chest, fine_lungs(chest))
+    assert lesion.centre[0] < -80  # each has one, far out in the right lung
 
 
 @pytest.mark.parametrize(("kind", "change"), [("consolidation", "denser"), ("effusion", "lost")])
@@ -45,8 +80,8 @@ def test_what_is_no_lesion_is_accounted_for(kind, change):
     tracking = lungreg.track_lesions(scans)
     largest = tracking.other_rows()[0]
     assert (largest["change"], largest["side"], largest["looks_like"]) == (change, "right", kind)
-    assert sum(row["ml"] for row in tracking.other_rows()) == pytest.approx(painted_ml, rel=0.3)
-    assert [row["change"] for row in tracking.rows() if row["change"] != "unassessed"] == ["stable"]
+    assert sum(row["ml"] for row in tracking.other_rows()) == pytest.approx(painted_ml, rel=0.2)
+    assert [row["change"] for row in tracking.rows()] == ["stable"]
 
 
 @pytest.mark.parametrize(

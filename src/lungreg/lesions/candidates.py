@@ -76,7 +76,7 @@ def stands_free(chest: Chest, seed: Seed) -> bool:
     in_lung = values_at(Image(chest.fraction.numpy(), chest.grid), points) > 0.5
     in_air = values_at(chest.scan, points) < AERATED_HU
     near_hilum = OPEN_IF_THIN if seed.depth_mm < THICK_MM else OPEN_IF_THICK
-    needed = np.interp(centrality(chest, seed.centre), CENTRALITIES, [OPEN_AT_RIBS, near_hilum])
+    needed = float(np.interp(centrality(chest, seed.centre), CENTRALITIES, [OPEN_AT_RIBS, near_hilum]))
     if np.median(values_at(chest.scan, seed.centre + 0.5 * seed.depth_mm * ball_points())) > ENHANCED_HU:
         needed = OPEN_IF_THIN  # calcium in open lung, and no vessel with contrast
     return bool((in_lung & in_air).any(0).mean() > needed)

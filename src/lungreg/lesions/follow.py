@@ -9,9 +9,11 @@ import numpy as np
 
 from lungreg.anatomy import Chest
 from lungreg.geometry.grid import Array
+from lungreg.lesions.appeared import appeared
 from lungreg.lesions.classes import CHANGED, Change, by_volume, doubt
 from lungreg.lesions.intervals import Interval, Step, chests_of
 from lungreg.lesions.kinds import ALL_AROUND, OPEN_NECK, is_convincing, is_distinct, smallest_mm, stands_alone
+from lungreg.lesions.layout import HILAR, centrality
 from lungreg.lesions.measure import GROWTH, Lesion, tissue_share
 from lungreg.lesions.outline import outline
 from lungreg.lesions.patches import directions, moved, smoothed, values_on
@@ -21,9 +23,8 @@ from lungreg.lesions.transfer import carried
 
 SAME_LESION = 0.3  # the share of the smaller outline that lies in the larger
 GONE = 0.5  # the share of a lesion's tissue that the other scan must lack, for it to be absent there
-GONE_BULKY = 0.8  # the same for a bulky lesion, of which a fifth can still be measured
-DIMINISHED = 0.4  # from this share on, what is left may be a vessel
-SCRAP = 0.16  # a carried outline that keeps less of its volume has shrunk onto a vessel
+DIMINISHED, GONE_BULKY = 0.4, 0.8  # between these, a bulky lesion is absent only if what is missing is a lump
+SCRAP = 0.16  # an outline that keeps less of its volume may have shrunk onto a vessel
 CLOSE_FIT = 0.15  # the misfit within which each visit's own outline stands
 ABOVE_NOISE = 2.0  # how many times the differences in the lung around it a change must be
 DENSER = 1.45  # a ratio of the tissue in two equal outlines that their errors do not explain
@@ -92,8 +93,7 @@ def _counterpart(step: Step, lesion: Lesion, known: Sequence[Lesion]) -> Lesion 
     if own is None or (own.is_solid and not lesion.is_solid):
         own = _own_outline(lesion, chest, shift) or own
     is_remnant = own is not None and missing > DIMINISHED and _is_remnant(own, lesion, chest, missing)
-    may_have_shrunk = lesion.depth_mm > BULKY_MM and lesion.origin != "appeared"  # a lump lies where there was lung
-    if not is_remnant and missing > (GONE_BULKY if may_have_shrunk else GONE):
+    if not is_remnant and _is_gone(step, lesion, missing):
         return None
     if own is None or lesion.origin in ("drawn", "carried") or (missing > GONE and not is_remnant):
         other = carried(lesion, step)
@@ -106,6 +106,27 @@ def _counterpart(step: Step, lesion: Lesion, known: Sequence[Lesion]) -> Lesion 
     return other if other and _misfit(step, lesion, other) < misfit - CLOSE_FIT / 2 else own
 
 
+def _lump_in(step: Step, lesion: Lesion) -> Lesion | None:
+    """The part of an outline that the other visit lacks, if that is a lump and no shell."""
+    lump = appeared(step, Seed(lesion.centre, lesion.diameter_mm / 2))
+    return lump if lump and lump.overlap(lesion) > SAME_LESION and lump.depth_mm > lesion.depth_mm / 2 else None
+
+
+def _is_gone(step: Step, lesion: Lesion, missing: float) -> bool:
+    """The outline of a mass may take in vessels, which stay."""
+    is_a_mass = lesion.is_solid and lesion.depth_mm > BULKY_MM and lesion.origin != "appeared"
+    if not is_a_mass or not DIMINISHED < missing < GONE_BULKY:
+        return missing > GONE
+    return _lump_in(step, lesion) is not None
+
+
+def _without_hilum(step: Step, lesion: Lesion) -> Lesion:
+    """What the other visit has too, of a lesion that it lacks, is the hilum."""
+    is_hilar = centrality(step.here, lesion.centre) > HILAR and lesion.depth_mm > BULKY_MM
+    takes_in_vessels = is_hilar and lesion.origin == "found" and not stands_alone(lesion)
+    return (_lump_in(step, lesion) or lesion) if takes_in_vessels else lesion
+
+
 def _misfit(step: Step, lesion: Lesion, other: Lesion) -> float:
     """How much of the two scans' difference the outlines leave unexplained, against the smaller."""
     unexplained = tissue_gain(step, lesion, other).mm3 - (lesion.tissue_mm3 - other.tissue_mm3)
@@ -114,6 +135,8 @@ def _misfit(step: Step, lesion: Lesion, other: Lesion) -> float:
 
 def _is_remnant(own: Lesion, lesion: Lesion, chest: Chest, missing: float) -> bool:
     """Whether what is left at a site is the lesion, and not a vessel that ran through it or the pleura under it."""
+    if not own.is_solid and own.volume_mm3 < SCRAP * lesion.volume_mm3 and not stands_alone(own):
+        return False  # thin vessels blur into what looks like ground glass
     accounts_for_it = own.tissue_mm3 > 0.15 * lesion.tissue_mm3 and missing < 0.85
     ends = own.outline.neck < OPEN_NECK
     is_alone = own.outline.neck < OPEN_NECK / 2 and own.outline.free > ALL_AROUND
@@ -187,6 +210,9 @@ def follow(intervals: Sequence[Interval], visit: int, lesion: Lesion, known: Seq
         elif not last:  # it may come back
             found = next((one for one in known[there] if one.holds(place, 2.0)), None)
         places[there], lesions[there] = found.centre if found else place, found
+    if sum(map(bool, lesions.values())) == 1:
+        lesions[visit] = lesion = _without_hilum(steps_from(intervals, visit)[0][2], lesion)
+        places[visit] = lesion.centre
     at, seen = [places[n] for n in range(len(chests))], [lesions[n] for n in range(len(chests))]
     changes = [
         _change(interval, at[n : n + 2], seen[n : n + 2]) if any(seen[n : n + 2]) else None

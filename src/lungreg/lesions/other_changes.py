@@ -27,6 +27,7 @@ FRINGE_MM = 12.0  # a much smaller finding this near to an opacity is a part of 
 LITTLE_GLASS_ML = 10.0  # less ground glass than this is a vessel's blur if it is thin, and doubtful if it is faint
 FAINT_HU = 250.0
 UNEVEN = 1.18  # one lung does not change its volume this much more than the other by breathing
+RIGHT_OVER_LEFT = 1.15  # the usual ratio of their volumes
 LEAST_SIDE_ML = 300.0
 
 
@@ -126,7 +127,9 @@ def _uneven_volume(interval: Interval, located: Sequence[OtherChange]) -> list[O
             (after if one.mean_hu[1] > one.mean_hu[0] else before)[one.side] += one.ml
     if min(*before.values(), *after.values()) < LEAST_SIDE_ML:
         return []
-    steady, side = sorted(before, key=lambda side: abs(np.log(after[side] / before[side])))
+    # The breath may differ too. So the ill lung is the small one, at the visit at which the two are least as usual.
+    tilts = (np.log(visit["right"] / visit["left"] / RIGHT_OVER_LEFT) for visit in (before, after))
+    steady, side = ("right", "left") if max(tilts, key=abs) > 0 else ("left", "right")
     expected = before[side] * after[steady] / before[steady]
     if 1 / UNEVEN < after[side] / expected < UNEVEN:
         return []

@@ -12,8 +12,7 @@ from lungreg.lesions.appeared import appeared
 from lungreg.lesions.candidates import bulky_places, changed_places, gains_tissue, round_places, stands_free
 from lungreg.lesions.follow import SAME_LESION, Site, follow, found_at
 from lungreg.lesions.intervals import Interval, Step, chests_of
-from lungreg.lesions.kinds import is_beyond_mismatch, is_convincing, is_distinct, is_no_vessel, stands_alone, stands_out
-from lungreg.lesions.layout import HILAR, centrality
+from lungreg.lesions.kinds import is_beyond_mismatch, is_convincing, is_distinct, is_no_vessel, stands_out
 from lungreg.lesions.measure import Lesion
 from lungreg.lesions.merged import counted_once
 from lungreg.lesions.outline import ALL_AROUND, OPEN_NECK
@@ -59,30 +58,17 @@ def _changed(step: Step, seeds: Iterable[Seed], known: Sequence[Lesion]) -> list
     return [*lumps, *(lesion for lesion in grown if is_no_vessel(lesion, step.here))]
 
 
-def _without_hilum(step: Step, lesion: Lesion, there: Sequence[Lesion]) -> Lesion:
-    """An outline at the hilum takes in vessels. If the other visit has only those, the lesion is the lump on them."""
-    shift = step.shift_at(lesion.centre)
-    is_hilar = centrality(step.here, lesion.centre) > HILAR and lesion.depth_mm > BULKY_MM and not stands_alone(lesion)
-    if not is_hilar or any(lesion.overlap(one, shift) > SAME_LESION for one in there):
-        return lesion
-    lump = appeared(step, Seed(lesion.centre, lesion.diameter_mm / 2))
-    return lump if lump and lump.overlap(lesion) > SAME_LESION and lump.depth_mm > lesion.depth_mm / 2 else lesion
-
-
 def _with_changed(
     found: Sequence[Sequence[Lesion]], intervals: Sequence[Interval], changes: Sequence[Image]
 ) -> list[list[Lesion]]:
     known = [list(lesions) for lesions in found]
-
-    def add(step: Step, seeds: Sequence[Seed], here: int, there: int) -> list[Lesion]:
-        lesions = [_without_hilum(step, lesion, found[there]) for lesion in known[here]]
-        return lesions + _changed(step, seeds, lesions)
-
     for n, (interval, change) in enumerate(zip(intervals, changes, strict=True)):
         if not interval.doubt:
-            earlier, later = changed_places(interval, change)
-            sides = (interval.onward, earlier, n, n + 1), (interval.back, later, n + 1, n)
-            known[n : n + 2] = side_by_side(lambda side: add(*side), sides)
+            sides = zip(
+                (interval.onward, interval.back), changed_places(interval, change), known[n : n + 2], strict=True
+            )
+            for visit, lesions in enumerate(side_by_side(lambda side: _changed(*side), sides), n):
+                known[visit] += lesions
     return known
 
 
