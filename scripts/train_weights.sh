@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Trains a shipped network from single scans and other patients' landmarks:
 #   scripts/train_weights.sh dlung|cdidn|cdidn_plus SCANS_DIR OUT_DIR MOTIONS_DIR
-# Each stage is seeded, and resumes if it was stopped. OUT_DIR/real is the finished bundle. Without MOTIONS_DIR,
+# Each stage is seeded, and resumes if it was stopped. OUT_DIR/real holds the finished weights. Without MOTIONS_DIR,
 # Dlung and CDIDN learn from simulated breaths alone, and end in OUT_DIR/paper.
 set -euo pipefail
 network=$1 scans=$2 out=$3 motions=${4:-}
@@ -26,8 +26,10 @@ real_stage() {
 
 if [ "$network" = cdidn_plus ]; then
   : "${motions:?cdidn_plus needs MOTIONS_DIR}"
-  real_stage real --preprocessing#spacing "[2.2,2.2,2.2]" --epochs 10 --steps 250 \
+  one_spacing=(--preprocessing#transforms#3#coarsen_to 0)
+  real_stage first "${one_spacing[@]}" --preprocessing#spacing "[2.2,2.2,2.2]" --epochs 8 --steps 250 --total_steps 2500 \
     --learning_rate 5e-3 --final_rate 5e-5 --seed 1
+  real_stage real "${one_spacing[@]}" --epochs 12 --steps 180 --turn_degrees 3 --learning_rate 3e-3 --final_rate 3e-5 --seed 2
 elif [ "$network" = dlung ]; then
   stage known "$known" --epochs 36 --finest 1 --seed 1
   stage paper "" --epochs 1 --steps 300 --learning_rate 1e-5 --final_rate 1e-6 --seed 2

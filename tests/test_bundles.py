@@ -30,7 +30,7 @@ def infer(bundle, out, **options):
 
 
 @pytest.mark.parametrize(
-    ("name", "limit_mm", "popi_mm"), [("dlung", 1.9, 1.65), ("cdidn", 1.8, 2.1), ("cdidn_plus", 1.55, 2.1)]
+    ("name", "limit_mm", "popi_mm"), [("dlung", 1.9, 1.65), ("cdidn", 1.8, 2.1), ("cdidn_plus", 1.43, 1.7)]
 )
 def test_each_network_alone_on_real_patients(name, limit_mm, popi_mm):
     pair, popi = data("followup_pair"), data("popi_4dct")

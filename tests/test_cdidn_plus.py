@@ -11,6 +11,7 @@ from trainings import train
 
 from lungreg import InputError
 from lungreg.networks import CDIDNPlus
+from lungreg.networks.cdidn_plus import WALL
 from lungreg.networks.correlation import mismatches, normalised_pyramid
 from lungreg.networks.layers import Warp, dilate, halved, smoothed, warp_window
 from lungreg.networks.model import load_model
@@ -61,14 +62,23 @@ def test_warping_without_gradients_gives_what_monai_gives():
         assert torch.allclose(Warp()(image, flow), monais, atol=1e-4)
 
 
-def test_training_updates_one_window_and_with_a_whole_one_equals_inference():
+def test_training_updates_one_window_and_with_a_whole_one_equals_the_whole_level():
     torch.manual_seed(0)
     network, pair = CDIDNPlus([1, 1], [1, 1], window=4), torch.rand(1, 2, 16, 16, 16)
-    whole, part = network.eval().flows(pair, 1)[-1], network.train().flows(pair, 1)[-1]
-    start = network.eval().flows(pair, 2)[-1]
+    start, part = network.train().flows(pair, 1)
+    (whole,) = network._level(dilate(start), normalised_pyramid(pair, 1)[0], halved((pair[:, 1:] < WALL).float()), 0)
     assert int((part != dilate(start)).any(1).sum()) == 4**3 < int((whole != dilate(start)).any(1).sum())
     network.window = 8
     assert torch.allclose(network.train().flows(pair, 1)[-1], whole, atol=1e-6)
+
+
+def test_repeats_are_bounded_swap_in_turn_and_end_with_half_a_step():
+    network, seen = CDIDNPlus([3], [1]).eval(), []
+    network.unit.register_forward_pre_hook(lambda _, given: seen.append(float(given[1].mean())))
+    network.unit.register_forward_hook(lambda *given: torch.full_like(given[-1], 9.0))
+    flows = network.flows(torch.rand(1, 2, 8, 8, 8), 1)
+    assert [float(flow.mean()) for flow in flows] == pytest.approx([0.5, 0, 0.25], abs=1e-5)
+    assert seen == pytest.approx([0, -0.5, 0], abs=1e-5)
 
 
 def test_it_trains_on_pairs_without_labels(tmp_path):

@@ -18,7 +18,7 @@ from skimage.filters import frangi
 import lungreg
 from lungreg import read_scan, transforms
 from lungreg.anatomy import Chest
-from lungreg.geometry import Image
+from lungreg.geometry import Grid, Image
 from lungreg.io.images import read_image
 from lungreg.networks.model import load_model
 from lungreg.registration.solver.align import align
@@ -129,6 +129,15 @@ def test_the_steps_defaults_are_what_the_weights_expect(scans):
 def test_a_bad_spacing_is_named(spacing):
     with pytest.raises(lungreg.InputError, match="three numbers"):
         transforms.ResampleAndCropd(spacing=spacing)
+
+
+@pytest.mark.parametrize(("voxel_mm", "expected_mm"), [((8, 4, 2), 3.0), ((9, 1, 1), 2.0)])
+def test_the_grid_grows_only_with_voxels_that_are_coarse_on_the_whole(voxel_mm, expected_mm):
+    ones = np.ones((8, 8, 8), np.float32)
+    grids = {"fixed": Grid(ones.shape, np.eye(4)), "moving": Grid(ones.shape, np.diag([*voxel_mm, 1.0]))}
+    given = {key + end: to_metatensor(Image(ones, grids[key])) for key in grids for end in ("", "_lungs")}
+    found = transforms.ResampleAndCropd(spacing=(2, 2, 2), coarsen_to=0.75)(given)["fixed"]
+    assert found.pixdim.tolist() == pytest.approx([expected_mm] * 3)
 
 
 def test_resampling_is_itks_and_pads_with_air(scans):

@@ -26,6 +26,7 @@ from lungreg.networks.layers import (
 
 WALL = 0.99  # the preprocessing paints all but the lungs with 1
 SQUARINGS = 2  # an update is seldom longer than a node
+LONGEST_STEP = 0.5  # nodes: as far as the mismatches see. Unbounded, a kink in the flow can grow with every repeat
 MISMATCH_GAIN, BEND_GAIN = 2.0, 8.0  # bring the unit's inputs to about unit spread
 COMMON_MISMATCH = 0.9  # this much of what all shifts share is taken off; the rest tells how good the best match is
 
@@ -77,7 +78,7 @@ class CDIDNPlus(nn.Module):
 
     def __init__(
         self,
-        repeats: Sequence[int] = (3, 6, 6, 8),
+        repeats: Sequence[int] = (3, 6, 6, 4),
         training_repeats: Sequence[int] = (2, 2, 3, 3),
         window: int = 24,
         width: int = 16,
@@ -91,19 +92,34 @@ class CDIDNPlus(nn.Module):
         self.repeats, self.training_repeats, self.window = list(repeats), list(training_repeats), window
         self.stride = 2 ** len(repeats)  # what each side must be a multiple of
         self.least = 2 * self.stride  # the top level needs two nodes to interpolate between
-        self.wall = WALL
+        self.wall, self.longest_step = WALL, LONGEST_STEP
         self.unit, self.warp, self.integrate = Unit(len(repeats), width), Warp(), integrator(SQUARINGS)
 
-    def _updated(self, flow: Tensor, fixed: Tensor, warped: Tensor, lungs: Tensor, level: int) -> Tensor:
-        step = self.integrate(self.unit(mismatches(fixed, warped), flow, lungs, level))  # the IDM's part 2
+    def _updated(self, flow: Tensor, velocity: Tensor) -> Tensor:
+        step = self.integrate(velocity)  # the IDM's part 2
         return self.warp(flow, step) + step  # its part 1
+
+    def _velocity(self, flow: Tensor, fixed: Tensor, warped: Tensor, lungs: Tensor, level: int, repeat: int) -> Tensor:
+        """Outside training, every second repeat swaps the images, so that the unit's errors cancel.
+
+        The flow then swings about the truth, and so a level's last repeat goes half of the way.
+        """
+        if repeat % 2 == 1 and not self.training:
+            velocity = -self.unit(mismatches(warped, fixed), -flow, lungs, level)
+        else:
+            velocity = self.unit(mismatches(fixed, warped), flow, lungs, level)
+        if self.training:
+            return velocity
+        velocity = velocity.clamp(-self.longest_step, self.longest_step)
+        return velocity / 2 if repeat == self.repeats[level] - 1 else velocity
 
     def _level(self, flow: Tensor, images: Tensor, lungs: Tensor, level: int) -> list[Tensor]:
         """The flow after each of the level's repeats."""
         flows: list[Tensor] = []
-        for _ in range(self.training_repeats[level] if self.training else self.repeats[level]):
+        for repeat in range(self.training_repeats[level] if self.training else self.repeats[level]):
             flow = flow.detach()
-            flow = self._updated(flow, images[:, 1:], self.warp(images[:, :1], dilate(flow)), lungs, level)
+            warped = self.warp(images[:, :1], dilate(flow))
+            flow = self._updated(flow, self._velocity(flow, images[:, 1:], warped, lungs, level, repeat))
             flows.append(flow)
         return flows
 
@@ -115,10 +131,10 @@ class CDIDNPlus(nn.Module):
         nodes: Any = (..., *(slice(start, start + side) for start, side in zip(corner, sides, strict=True)))
         voxels: Any = (..., *(slice(2 * start, 2 * (start + side)) for start, side in zip(corner, sides, strict=True)))
         flows, part = [], flow[nodes]
-        for _ in range(self.training_repeats[0]):
+        for repeat in range(self.training_repeats[0]):
             part = part.detach()
             warped = warp_window(images[:, :1], dilate(part), [2 * start for start in corner])
-            part = self._updated(part, images[:, 1:][voxels], warped, lungs[nodes], 0)
+            part = self._updated(part, self._velocity(part, images[:, 1:][voxels], warped, lungs[nodes], 0, repeat))
             whole = flow.detach().clone()
             whole[nodes] = torch.lerp(part.detach(), part, flow.numel() / part.numel())
             flows.append(whole)

@@ -92,6 +92,8 @@ class ResampleAndCropd(_BothScans):
         size: The least number of voxels along each. The grid grows to hold both scans' lungs.
         stride: Each side is a multiple of it.
         outside_hu: What lies beyond a scan: air, or with None the scan's own border.
+        coarsen_to: The grid's voxels grow to this share of the coarser scan's, each taken as a cube of its volume,
+            so that a network does not match the steps between large voxels.
     """
 
     def __init__(
@@ -101,22 +103,27 @@ class ResampleAndCropd(_BothScans):
         size: Sequence[int] = (32, 32, 32),
         stride: int = 16,
         outside_hu: float | None = AIR_HU,
+        coarsen_to: float = 0.0,
     ) -> None:
         super().__init__(keys)
         if np.shape(spacing) != (3,) or not all(isinstance(mm, Real) and 0 < float(mm) < np.inf for mm in spacing):
             raise InputError(f"The spacing is {spacing}; expected three numbers of millimetres above zero.")
         self.spacing, self.size, self.stride = spacing, size, stride
-        self.outside_hu = outside_hu
+        self.outside_hu, self.coarsen_to = outside_hu, coarsen_to
 
-    def _grid(self, boxes: Pair[Image], alignment: Array) -> Grid:
+    def _spacing(self, data: Mapping[Hashable, Any]) -> Array:
+        coarsest = max(grid_of(data[key]).spacing.prod() for key in self.keys)
+        return np.multiply(self.spacing, max(1, self.coarsen_to * np.cbrt(coarsest / np.prod(self.spacing))))
+
+    def _grid(self, boxes: Pair[Image], alignment: Array, spacing: Array) -> Grid:
         aligned = Grid(boxes.moving.grid.shape, np.linalg.solve(alignment, boxes.moving.grid.affine))
-        tight = boxes.fixed.grid.covering(np.vstack([boxes.fixed.grid.corners(), aligned.corners()]), self.spacing)
+        tight = boxes.fixed.grid.covering(np.vstack([boxes.fixed.grid.corners(), aligned.corners()]), spacing)
         shape = grown_size(tight.shape + 2 * MARGIN_MM / tight.spacing, self.size, self.stride)
         return tight.window((tight.shape - shape) / 2, shape)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         alignment = np.asarray(data.get(ALIGNMENT, np.eye(4)))
-        in_fixed = self._grid(self.lungs(data), alignment)
+        in_fixed = self._grid(self.lungs(data), alignment, self._spacing(data))
         grids, masks = (in_fixed, Grid(in_fixed.shape, alignment @ in_fixed.affine)), self.lungs(data, margin=2)
 
         def resampled(side: int) -> dict[Hashable, MetaTensor]:
