@@ -74,14 +74,19 @@ def masses(scan, side=1):
     return tracking
 
 
-def open_lung(scan, room_mm):
-    """The pair, and a place with room around it in each lung, in either scan."""
-    scans = pair_of(scan)
-    clean = lungreg.register(*scans, region="lungs")
-    chest, spacing = clean.chests.fixed, clean.chests.fixed.grid.spacing
+def clear_places(chest, room_mm):
+    """A place with room around it in each lung: the right, and the left."""
+    spacing = chest.grid.spacing
     clear = morph.erode(chest.lungs, room_mm, spacing) & ~morph.dilate(chest.hu.numpy() > -550, 9, spacing)
     points = points_of(clear, chest.grid)
-    places = points[np.argsort(points[:, 0])[[len(points) // 10, -len(points) // 10]]]
+    return points[np.argsort(points[:, 0])[[len(points) // 10, -len(points) // 10]]]
+
+
+def open_lung(scan, room_mm):
+    """The pair, and its `clear_places` in either scan."""
+    scans = pair_of(scan)
+    clean = lungreg.register(*scans, region="lungs")
+    places = clear_places(clean.chests.fixed, room_mm)
     return scans, (places, clean.map_points(places))
 
 
@@ -207,9 +212,15 @@ def null_pairs():
 
 
 def nulls():
-    for name, scans in null_pairs():
+    """Each pair as it is; then with a new 15 mm nodule, which shows that a change could have been seen."""
+    for name, files in null_pairs():
+        scans = [lungreg.read_scan(one).standard() for one in files]
         tracking = lungreg.track_lesions(scans)
-        row(name, tracking.verdict, false_changes(tracking), tracking.summary(), tracking.other_summary())
+        chest, later = tracking.chests[1], Image(scans[1].voxels.copy(), scans[1].grid)
+        place = clear_places(chest, 15)[1]
+        Nodule(place, 15).plant(later)
+        control = nearest(lungreg.track_lesions([scans[0], later]).rows(), "later", place)["change"]
+        row(name, tracking.verdict, false_changes(tracking), tracking.summary(), tracking.other_summary(), control)
 
 
 def timing():

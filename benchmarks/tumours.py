@@ -1,6 +1,6 @@
 """Tracking real tumours whose change is simulated:  tumours.py design|held_back|central... [--marks none outline point]
 
-`design` holds the four tumours on which the method was made, and `held_back` the two that it had not seen.
+`design` holds the four tumours on which the method was made, and `held_back` the two that it was first tried on.
 """
 
 import argparse
@@ -128,6 +128,7 @@ def summarise(title, found):
         f"{sum(one.false_changes for one in found)}; {sum(one.false_others for one in found)}",
         float(np.mean([dice for one in found for dice in one.dice])),
         f"{errors.mean():.1%} ({errors.max():.1%})",
+        f"{(errors <= 0.12).sum()}/{len(errors)}",
     )
 
 
@@ -154,7 +155,7 @@ if __name__ == "__main__":
         for name in (name for chosen in arguments.sets for name in SETS[chosen]):
             in_the_lung_mask(name, (1,) if name == "planning_ct" else (1, 5))
         raise SystemExit
-    row("Tumours, marks", "Right class", "Wrong or silent", "False changes; others", "Dice", "Ratio's error (worst)")
+    row("Set", "Right class", "Wrong or silent", "False changes; others", "Dice", "Ratio's error (worst)", "Within 12%")
     for chosen in arguments.sets:
         for kind in arguments.marks:
             found = [one for name in SETS[chosen] for one in outcomes(name, kind, verbose=arguments.verbose)]

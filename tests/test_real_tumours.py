@@ -74,6 +74,12 @@ def test_the_tumour_is_found_and_no_hilum_or_artery(path):
     assert lesion.centre[0] < -80  # each has one, far out in the right lung
 
 
+def test_a_mark_on_a_vessel_says_so():
+    scans = [data() / "popi_4dct/dicom" / phase for phase in ("00", "10")]
+    tumour, vessel = lungreg.track_lesions(scans, lesions=[[-85, 82, -9], [-60, 79, -73]], region="lungs").rows()
+    assert tumour["change"] == "stable" and not tumour["note"] and "vessel" in vessel["note"]
+
+
 @pytest.mark.parametrize(("kind", "change"), [("consolidation", "denser"), ("effusion", "lost")])
 def test_what_is_no_lesion_is_accounted_for(kind, change):
     scans, painted_ml = scenes.with_opacity(scenes.SCANS[-1], kind)

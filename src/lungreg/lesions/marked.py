@@ -13,10 +13,10 @@ from lungreg.errors import InputError
 from lungreg.geometry import Image
 from lungreg.geometry import morphology as morph
 from lungreg.geometry.grid import Array
-from lungreg.lesions.classes import doubt
+from lungreg.lesions.classes import Change, doubt
 from lungreg.lesions.follow import Site, follow, found_at, steps_from
 from lungreg.lesions.intervals import Interval, chests_of
-from lungreg.lesions.kinds import is_convincing, is_distinct
+from lungreg.lesions.kinds import is_convincing, is_distinct, is_no_vessel
 from lungreg.lesions.layout import enfolded
 from lungreg.lesions.marks import Mark
 from lungreg.lesions.measure import Lesion
@@ -30,6 +30,7 @@ ONE_LESION = 0.5  # the overlap from which two outlines on one visit are of the 
 AIM_MM = 2.0  # how far a point may miss its lesion
 LEAST_FREE = 0.4  # less than the search asks for, since the user says that there is a lesion
 BEYOND_LUNGS_MM = 15.0  # further than this outside the lungs and their dents, a point is in the mediastinum or the wall
+LIKE_A_VESSEL = Change("stable", "What lies at this mark goes on, as a vessel does.")
 AS_FREE = 0.05  # outlines whose free surface differs by less are equally good, and the larger is the whole
 
 
@@ -109,7 +110,10 @@ def _follow_point(
     if not present:
         changes = [doubt("Nothing with an edge lies at this mark.")] * len(intervals)
         return Site([places[n] for n in range(len(chests))], [None] * len(chests), list(changes))
-    return _follow_across_gaps(intervals, *max(present, key=lambda item: item[1].volume_mm3), known)
+    site = _follow_across_gaps(intervals, *max(present, key=lambda item: item[1].volume_mm3), known)
+    if any(is_no_vessel(one, chests[visit]) for visit, one in present):
+        return site
+    return replace(site, changes=[LIKE_A_VESSEL if one == Change("stable") else one for one in site.changes])
 
 
 def follow_marks(
