@@ -20,13 +20,12 @@ from lungreg.lesions.kinds import is_convincing, is_distinct, is_no_vessel
 from lungreg.lesions.layout import enfolded
 from lungreg.lesions.marks import Mark
 from lungreg.lesions.measure import Lesion
-from lungreg.lesions.merged import counted_once
+from lungreg.lesions.merged import ONE_LESION, counted_once
 from lungreg.lesions.outline import LEAST_CONTRAST_HU, Outline, free_share, lung_density
 from lungreg.lesions.patches import blur_mm, share_on, values_on, widened
 from lungreg.lesions.regions import BULKY_MM, DENSEST_LUNG_HU, Seed
 
 GUESSES_MM = (3.0, 6.0, 12.0, 24.0)  # of the depth of the lesion at a point
-ONE_LESION = 0.5  # the overlap from which two outlines on one visit are of the same lesion
 AIM_MM = 2.0  # how far a point may miss its lesion
 LEAST_FREE = 0.4  # less than the search asks for, since the user says that there is a lesion
 BEYOND_LUNGS_MM = 15.0  # further than this outside the lungs and their dents, a point is in the mediastinum or the wall
@@ -110,8 +109,9 @@ def _follow_point(
     if not present:
         changes = [doubt("Nothing with an edge lies at this mark.")] * len(intervals)
         return Site([places[n] for n in range(len(chests))], [None] * len(chests), list(changes))
-    site = _follow_across_gaps(intervals, *max(present, key=lambda item: item[1].volume_mm3), known)
-    if any(is_no_vessel(one, chests[visit]) for visit, one in present):
+    visit, largest = max(present, key=lambda item: item[1].volume_mm3)
+    site = _follow_across_gaps(intervals, visit, largest, known)
+    if is_no_vessel(largest, chests[visit]):
         return site
     return replace(site, changes=[LIKE_A_VESSEL if one == Change("stable") else one for one in site.changes])
 

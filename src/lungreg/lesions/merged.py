@@ -7,8 +7,9 @@ from dataclasses import replace
 from itertools import combinations
 
 from lungreg.lesions.classes import doubt
-from lungreg.lesions.follow import SAME_LESION, Site
+from lungreg.lesions.follow import Site
 
+ONE_LESION = 0.5  # the overlap from which two outlines on one visit are of the same lesion
 MERGED = doubt("It is one mass with another listed lesion at one visit, so the volumes do not compare.")
 
 
@@ -19,7 +20,7 @@ def _shared_visits(first: Site, second: Site) -> dict[int, int]:
     """
     shared = {}
     for visit, (one, other) in enumerate(zip(first.lesions, second.lesions, strict=True)):
-        if one and other and one.overlap(other) > SAME_LESION:
+        if one and other and one.overlap(other) > ONE_LESION:
             if one.origin == other.origin == "drawn":
                 return {}
             shared[visit] = int((one.origin == "drawn", one.volume_mm3) >= (other.origin == "drawn", other.volume_mm3))
