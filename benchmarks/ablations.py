@@ -1,8 +1,8 @@
 """The papers' ablations, with equal steps and two seeds:  ablations.py [--steps N] [--spacing MM]
 
-Each variant learns known fields, with Muon, from the eight `chests` and 14 patients' real motion: by the papers'
-losses, so few steps teach only the lungs' outline. It is scored, with one pass, on the tuning pairs, whose chest and
-motions it has not seen. A stopped run goes on where it was. No weights from here are shipped.
+Each variant learns by its paper's own loss, with Muon, from the eight `chests` and 14 patients' real motion. It is
+scored, with one pass, on the tuning pairs, whose chest and motions it has not seen. A stopped run goes on where it
+was. No weights from here are shipped.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def main(steps, spacing):
     for number, (title, (bundle, overlay, overrides, against)) in enumerate(VARIANTS.items()):
         files = [
             f"{ROOT}/bundles/{bundle}/configs/train.json",
-            *(f"{ROOT}/configs/{n}.json" for n in ("simulated", "known_fields", "real_motion", "muon", overlay)),
+            *(f"{ROOT}/configs/{n}.json" for n in ("simulated", "real_motion", "muon", overlay)),
         ]
         runs = []
         for seed in (0, 1):
@@ -78,6 +78,6 @@ def main(steps, spacing):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=700)
     parser.add_argument("--spacing", type=float, default=6.0)
     main(**vars(parser.parse_args()))

@@ -80,6 +80,8 @@ def accuracy(names=("none", *SHIPPED)):
         errors, folds = [r.landmarks["mean_mm"] for r in results], sum(r.quality.folded_cells for r in results)
         cells = (f"{error:.3f}" for error in [*errors, np.mean(errors[:4])])
         row(title, *cells, folds, " ".join(r.verdict for r in results))
+        if options.get("refine", True) and options["network"] != "none":
+            row("the network's share", *(r.network_share for r in results))
 
 
 def voxelmorph():
