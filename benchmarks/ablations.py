@@ -1,8 +1,9 @@
 """The papers' ablations, with equal steps and two seeds:  ablations.py [--steps N] [--spacing MM]
 
-Each variant learns by its paper's own loss, with Muon, from the eight `chests` and 14 patients' real motion. It is
-scored, with one pass, on the tuning pairs, whose chest and motions it has not seen. A stopped run goes on where it
-was. No weights from here are shipped.
+Each variant learns known fields, with Muon, from six `chests` and 14 patients' real motion. All samples are as a later
+pass sees them, so that it must match the images and cannot learn the simulator's breath by heart. Four passes are
+scored on `breathe.py` pairs of the other two chests, and on the tuning pairs. A stopped run goes on where it was. No
+weights from here are shipped.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import logging
 import monai.bundle
 import numpy as np
 import torch
-from common import CHESTS, DATA, ROOT, SCRATCH, pair_files, row, training_scans, tuning_pairs
+from common import CHESTS, DATA, ROOT, SCRATCH, breathed, pair_files, row, training_scans, tuning_pairs
 from networks import zeroed
 
 from lungreg.io.datasets.patients import ScanFile
@@ -32,52 +33,59 @@ VARIANTS = {  # title: (bundle, overlay, overrides, the variant that it is compa
     "CDIDN v3": ("cdidn", "cdidn_v3", {}, "CDIDN v4"),
     "CDIDN v4, no vessel enhancement": ("cdidn", "cdidn_no_vessels", {}, "CDIDN v4"),
 }
+BATCH = 2  # torch's convolutions are slower on one small patch than on two
 
 
-def scored(model, cases):
-    return PairEvaluator(torch.device("cpu"), cases, model.network, model.preprocessing, model.inferer).evaluate()
+def read_cases(folders):
+    return [
+        [read_case({side: ScanFile(scans[n], points=points[n]) for n, side in enumerate(SIDES)})]
+        for scans, _, points in map(pair_files, folders)
+    ]
 
 
-def tuning_cases():
-    for scans, _, points in map(pair_files, tuning_pairs().values()):
-        yield [read_case({side: ScanFile(scans[n], points=points[n]) for n, side in enumerate(SIDES)})]
+def scored(model, tests):
+    parts = model.network, model.preprocessing, model.inferer
+    return [PairEvaluator(torch.device("cpu"), cases, *parts).evaluate() for cases in tests]
+
+
+def compared(errors, full):
+    """The errors by seed, and whether their gap to the full method's is beyond the seeds' spread."""
+    text = ", ".join(f"{error:.2f}" for error in errors)
+    if full is None:
+        return text
+    gap, spread = np.mean(errors) - np.mean(full), max(np.ptp(errors), np.ptp(full))
+    return f"{text}: {'inconclusive' if abs(gap) <= spread else 'worse' if gap > 0 else 'better'}"
 
 
 def main(steps, spacing):
-    work, cases = SCRATCH / f"ablations_{steps}_{spacing:g}", list(tuning_cases())
-    common = {"dataset_dir": str(training_scans(CHESTS)), "fold": "all", "motions": str(DATA / "real_motions/train")}
-    common |= {"epochs": 1, "steps": steps, "breaths": 16, "strength": [0, 2], "val_pairs": 1, "workers": 0}
-    common |= {"learning_rate": 2e-3, "patch": [32, 32, 32], "preprocessing#spacing": [spacing] * 3}
+    work, breaths = SCRATCH / f"ablations_{steps}_{spacing:g}", [breathed(scan, 0.27, 90) for scan in CHESTS[6:]]
+    tests = [read_cases(breaths), read_cases(tuning_pairs().values())]
+    common = {"dataset_dir": str(training_scans(CHESTS[:6])), "motions": str(DATA / "real_motions/train")}
+    common |= {"epochs": 1, "steps": BATCH * steps, "batch_size": BATCH, "breaths": 12}
+    common |= {"learning_rate": 2e-3, "patch": [32, 32, 32], "preprocessing#spacing": [spacing] * 3, "finest": 1}
+    common |= {"fold": "all", "val_pairs": 1, "workers": 0, "later_passes": 1, "validate#inferer#halvings": [0] * 4}
     errors = {}
-    row("variant", "landmarks, mm (each seed)", "Dice", "folded, %", "against the full method")
+    row("variant", "breaths, mm (each seed)", "tuning pairs, mm", "their Dice", "folded, %")
     for number, (title, (bundle, overlay, overrides, against)) in enumerate(VARIANTS.items()):
-        files = [
-            f"{ROOT}/bundles/{bundle}/configs/train.json",
-            *(f"{ROOT}/configs/{n}.json" for n in ("simulated", "real_motion", "muon", overlay)),
-        ]
+        overlays = "simulated", "known_fields", "real_motion", "muon", overlay
+        files = [f"{ROOT}/bundles/{bundle}/configs/train.json", *(f"{ROOT}/configs/{name}.json" for name in overlays)]
         runs = []
         for seed in (0, 1):
             out = work / f"{number}_{seed}"
             if not (out / "scores.json").exists():
                 monai.bundle.run("training", config_file=files, output_dir=str(out), seed=seed, **common, **overrides)
-                (out / "scores.json").write_text(json.dumps(scored(load_model(out), cases)))
+                (out / "scores.json").write_text(json.dumps(scored(load_model(out), tests)))
                 logging.disable(logging.INFO)
             runs.append(json.loads((out / "scores.json").read_text()))
-        errors[title], verdict = [run["landmark_mm"] for run in runs], ""
-        if against:
-            gap, spread = (
-                np.mean(errors[title]) - np.mean(errors[against]),
-                max(np.ptp(errors[t]) for t in (title, against)),
-            )
-            verdict = f"{gap:+.2f} mm, {'inconclusive' if abs(gap) <= spread else 'worse' if gap > 0 else 'better'}"
-        dice, folded = (np.mean([run[key] for run in runs]) for key in ("dice", "folded_percent"))
-        row(title, ", ".join(f"{error:.2f}" for error in errors[title]), f"{dice:.3f}", f"{folded:.3f}", verdict)
-    still = scored(zeroed(load_model(out)), cases)
-    row("Output zeroed", still["landmark_mm"], f"{still['dice']:.3f}", "0", "")
+        errors[title] = np.array([[test["landmark_mm"] for test in run] for run in runs]).T
+        dice, folded = (np.mean([tuning[key] for _, tuning in runs]) for key in ("dice", "folded_percent"))
+        row(title, *map(compared, errors[title], errors.get(against, [None] * 2)), f"{dice:.3f}", f"{folded:.3f}")
+    still = scored(zeroed(load_model(out)), tests)
+    row("Output zeroed", *(test["landmark_mm"] for test in still), f"{still[1]['dice']:.3f}", "0")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=700)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--spacing", type=float, default=6.0)
     main(**vars(parser.parse_args()))
