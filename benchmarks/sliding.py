@@ -1,9 +1,7 @@
-"""Lungs that slide 20 mm along still ribs, with a tumour that goes with the one or the other:  sliding.py [MM...]
+"""Lungs that slide 20 mm along still ribs, with a tumour that goes with the one or the other:  sliding.py
 
-The scans are real. The breath and the tumours, of 20 and 12 mm unless others are given, are simulated.
+The scans are real. The breath and the tumours are simulated.
 """
-
-import sys
 
 import numpy as np
 import torch
@@ -38,16 +36,25 @@ def place_on_the_wall(chest, side, radius_mm):
     return outermost - [side * radius_mm * (1 - SUNK), 0, 0]
 
 
+def place_at_the_spine(chest, side, radius_mm):
+    """Low in one lung, against the vertebral body."""
+    points = chest.points_in(chest.lungs, 200_000)
+    points = points[side * (points[:, 0] - chest.midline_x) > 0]
+    level = points[np.abs(points[:, 2] - np.percentile(points[:, 2], 25)) < 3]
+    beside = level[np.abs(level[:, 1] - (level[:, 1].max() - 35)) < 4]
+    return beside[(side * beside[:, 0]).argmin()] + [side * radius_mm * (1 - SUNK), 0, 0]
+
+
 def with_tumour(scan, centre, radius_mm):
     distance = (scan.grid.points() - torch.tensor(centre).float()[:, None, None, None]).norm(dim=0).numpy()
     share = ((radius_mm - distance) / 2 + 0.5).clip(0, 1)
     return Image(np.maximum(scan.voxels, scan.voxels + share * (30 - scan.voxels)).astype(np.float32), scan.grid)
 
 
-def sliding_pair(scan, seed, radius_mm=10.0):
+def sliding_pair(scan, seed, radius_mm=10.0, place=place_on_the_wall):
     """(exhaled, inhaled), the ribs' points, and for each tumour its points in the first and their true places."""
     chest, rng = Chest.of(scan), np.random.default_rng(seed)
-    loose, fixed = (place_on_the_wall(chest, side, radius_mm) for side in rng.permutation([-1, 1]))
+    loose, fixed = (place(chest, side, radius_mm) for side in rng.permutation([-1, 1]))
     ribs, grid = ribs_of(chest), chest.scan.grid
     inhaled = with_tumour(chest.scan, loose, radius_mm)
     breath = exhale(Chest(inhaled, chest.grid, chest.hu, chest.fraction, chest.source, chest.coverage), SLIDE, rng)
@@ -73,9 +80,9 @@ def figures(result, ribs, tumours, landmarks):
 
 
 if __name__ == "__main__":
-    row("tumour, mm", "scan", "ribs under 3 mm", "lower ribs", "sliding tumour", "fixed tumour", "lungs", "verdict")
-    for diameter_mm in map(int, sys.argv[1:] or (20, 12)):
+    row("tumour", "scan", "ribs under 3 mm", "lower ribs", "sliding tumour", "fixed tumour", "lungs", "verdict")
+    for diameter_mm, place in ((20, place_on_the_wall), (12, place_on_the_wall), (20, place_at_the_spine)):
         for number, chest in enumerate(CHESTS):
-            scans, *truth = sliding_pair(lungreg.read_scan(chest), number, diameter_mm / 2)
-            result = lungreg.register(*scans)
-            row(diameter_mm, chest.name[:-7], *map(float, figures(result, *truth)), result.verdict)
+            scans, *truth = sliding_pair(lungreg.read_scan(chest), number, diameter_mm / 2, place)
+            result, tumour = lungreg.register(*scans), f"{diameter_mm} mm, {place.__name__}"
+            row(tumour, chest.name[:-7], *map(float, figures(result, *truth)), result.verdict)

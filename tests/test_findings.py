@@ -131,6 +131,17 @@ def test_a_target_that_shrinks_is_noticed_and_can_be_moved_whole(short, scan):
     assert label.after_ml == pytest.approx(label.before_ml, rel=0.02)
 
 
+def test_two_targets_that_no_rigid_move_fits_get_check(short):
+    result, scan = lungreg.register(short / "plan", short / "plan"), lungreg.read_scan(short / "plan")
+    apart = np.diag([1.1, 1, 1, 1])
+    fields = [Deformation.from_affine(matrix, result.forward.grid) for matrix in (apart, np.linalg.inv(apart))]
+    points = np.moveaxis(scan.grid.points().numpy(), 0, -1)
+    both = Image(((gaps(points, [-60, 0, 0]) < 10) | (gaps(points, [60, 0, 0]) < 10)).astype(np.uint8), scan.grid)
+    stretched = replace(result, forward=fields[0], inverse=fields[1])
+    (finding,) = lungreg.apply_checked(stretched, both, to="moving", rigid_structures=[1]).findings
+    assert finding.verdict == "check" and "it lies 6 mm from its tissue" in finding.reasons[0]
+
+
 def test_a_result_of_the_lungs_alone_carries_nothing_far_from_them(short, tmp_path):
     result = lungreg.register(short / "plan", short / "plan", region="lungs")
     with pytest.raises(lungreg.InputError, match=r'^"Liver".*well outside the lungs'):

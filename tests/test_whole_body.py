@@ -18,6 +18,7 @@ from lungreg.io.images import read_image, write_image
 from lungreg.registration.checks.doubts import largest_doubts
 from lungreg.registration.checks.measures import measure
 from lungreg.registration.checks.verdict import judge
+from lungreg.simulation.breathing import Breath, exhale
 from lungreg.simulation.phantom import Phantom
 
 CHEST = "chests/QIN-LSC-0088.nii.gz"
@@ -174,6 +175,17 @@ def test_ribs_stay_and_each_tumour_goes_with_what_it_grows_on(radius_mm, x):
     assert result.quality.folded_cells == 0 and (gaps(result.map_points(ribs), ribs) < 3).mean() > 0.95
     assert gaps(result.map_points(fixed), fixed).mean() < 2
     assert gaps(result.map_points(sliding), phantom.motion(20).map_points(sliding)).mean() < 2
+
+
+def test_a_tumour_that_grows_on_the_spine_stays_with_it():
+    chest = Chest.of(lungreg.read_scan(data("chests/QIN-LSC-0003.nii.gz")))
+    slide = Breath(diaphragm_mm=22, ribs=0, ripple_mm=0.3, noise_hu=15)
+    breath, grid = exhale(chest, slide, np.random.default_rng(0)), chest.scan.grid
+    ball = gaps(np.moveaxis(grid.points().numpy(), 0, -1), [40, -63, 232]) < 10
+    result = lungreg.register(*(Image(np.where(ball, 30, scan.voxels), grid) for scan in (breath.scan, chest.scan)))
+    inside = grid.index_to_world(np.argwhere(ball & (chest.scan.voxels < -500)))
+    assert gaps(breath.lung_motion.map_points(inside), inside).mean() > 15
+    assert gaps(result.map_points(inside), inside).mean() < 2
 
 
 def test_a_solid_board_is_not_the_patient(turned):

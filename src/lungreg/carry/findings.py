@@ -23,6 +23,7 @@ MOST_DOUBTFUL = 0.2  # as for bone and soft tissue in the verdict
 MOST_UNCHECKED = 0.2
 MOST_FAR_FROM_LUNGS = 0.2
 VOLUME_CHANGE, LEAST_CHANGE_ML = 0.1, 0.2  # less than either comes of cutting a solid on other slices
+MOST_STRAY_MM = 3.0  # of what is moved rigidly, from where the field takes it, on average
 LUNG_ML, LUNG_SHARE = 300.0, 0.8  # what is this large and this much lung changes its volume by breathing
 
 
@@ -67,11 +68,15 @@ class Carried:
 
 @dataclass(frozen=True, eq=False)
 class Probes:
-    """Points of a thing on its way along a route. `depth_mm` is how far inside the other scan each one lands."""
+    """Points of a thing on its way along a route. `depth_mm` is how far inside the other scan each one lands.
+
+    `stray_mm` is how far that is from where the field leads, if the thing is moved rigidly.
+    """
 
     in_fixed: Array
     depth_mm: Array
     confidence: Array
+    stray_mm: Array
     weights: Array
 
     @classmethod
@@ -79,25 +84,27 @@ class Probes:
         """`end` is where the points (N, 3) are taken, if not where the field leads."""
         led = route.outward.map_points(start)
         in_fixed = start if route.source_side == "fixed" else led
-        landing = torch.from_numpy((led if end is None else end).T).float()
+        end = led if end is None else end
+        landing = torch.from_numpy(end.T).float()
         depth_mm = evidence.coverage(route.target_side).depth(landing).numpy()
         confidence = evidence.confidence.nearest(in_fixed) if evidence.confidence else np.zeros(len(start))
-        return cls(in_fixed, depth_mm, confidence, np.ones(len(start)))
+        return cls(in_fixed, depth_mm, confidence, np.linalg.norm(end - led, axis=1), np.ones(len(start)))
 
     def __getitem__(self, chosen: Any) -> Probes:
-        return Probes(self.in_fixed[chosen], self.depth_mm[chosen], self.confidence[chosen], self.weights[chosen])
+        return Probes(*(values[chosen] for values in vars(self).values()))
 
-    def share(self, which: Array) -> float:
-        return float(np.average(which, weights=self.weights)) if len(which) else 0.0
+    def mean(self, values: Array) -> float:
+        """Over the volume. Of a mask, that is its share."""
+        return float(np.average(values, weights=self.weights)) if len(values) else 0.0
 
     @property
     def unseen_share(self) -> float:
-        return self.share(self.depth_mm < 0)
+        return self.mean(self.depth_mm < 0)
 
     def far_share(self, evidence: Evidence) -> float:
         """How much lies where a field of the lungs alone means nothing."""
         region = evidence.registered_region
-        return 0.0 if region is None else self.share((region.nearest(self.in_fixed) == 0) & (self.depth_mm >= 0))
+        return 0.0 if region is None else self.mean((region.nearest(self.in_fixed) == 0) & (self.depth_mm >= 0))
 
 
 def evenly(count: int, most: int = MOST_PROBES) -> Array:
@@ -121,7 +128,7 @@ def _changed_volume(probes: Probes, evidence: Evidence, before_ml: float, after_
         return []
     if before_ml > LUNG_ML and evidence.fixed_lungs:
         seen = probes[probes.depth_mm >= 0]
-        if seen.share(evidence.in_lungs("fixed", seen.in_fixed)) > LUNG_SHARE:
+        if seen.mean(evidence.in_lungs("fixed", seen.in_fixed)) > LUNG_SHARE:
             return []
     part = "Its volume" if probes.unseen_share < CUT_SHORT else "The volume of the rest"
     return [f"{part} changes by {after_ml / max(expected_ml, 1e-6) - 1:+.0%}."]
@@ -132,8 +139,8 @@ def judge(
 ) -> Finding:
     """`volumes_ml` are those before and after, and `kept` says whether any of it is in the output."""
     unseen, seen = probes.unseen_share, probes[probes.depth_mm >= 0]
-    unchecked = seen.share(seen.confidence == 0)
-    doubtful = seen.share((seen.confidence > 0) & (seen.confidence < LOW_CONFIDENCE))
+    unchecked = seen.mean(seen.confidence == 0)
+    doubtful = seen.mean((seen.confidence > 0) & (seen.confidence < LOW_CONFIDENCE))
     before_ml, after_ml = (None, None) if volumes_ml is None else (round(ml, 3) for ml in volumes_ml)
     figures = before_ml, after_ml, round(unseen, 3), round(doubtful, 3), round(unchecked, 3)
     if not kept:
@@ -152,6 +159,8 @@ def judge(
         reasons.append(f"Only the lungs were registered, and {part(far)} lies well outside them.")
     elif unchecked > MOST_UNCHECKED:
         reasons.append(f"The field was not checked in {part(unchecked)}.")
+    if (stray_mm := probes.mean(probes.stray_mm)) > MOST_STRAY_MM:
+        reasons.append(f"Moved rigidly, it lies {stray_mm:.0f} mm from its tissue on average.")
     if volumes_ml:
         reasons += _changed_volume(probes, evidence, *volumes_ml)
     return Finding(name, "check" if reasons else "ok", reasons, *figures)

@@ -113,7 +113,7 @@ class TargetCheck:
     def covers(self) -> str:
         if all(self.matches.values()):
             return "the target's match with each phase's image"
-        plain = ", ".join(label for label, match in self.matches.items() if match is None)
+        plain = ", ".join(f'"{label}"' for label, match in self.matches.items() if match is None)
         return f"the target, but only by the confidence map where the images show no outline ({plain})"
 
     def shifts(self) -> dict[tuple[int, int], list[float]]:

@@ -16,20 +16,45 @@ from lungreg.pair import Pair
 CLEARLY_BETTER = 0.6  # the wall's squared difference, over that of the cavity's contents
 LEAST_SLIP_MM = 3.0  # under this it does not matter which of the two a lump follows
 WALL_REACH_MM = 9.0  # the cavity ends this near to a pleura that lies against the wall
+DENT_MM = 9.0  # how far beyond the lungs a lump is sought that their mask has left out
+TISSUE_HU, LUNG_HU = -300, -600  # a voxel is mostly tissue above the first, and mostly air below the second
+LUMP_WINDOW_MM, LUMP_SHARE = 3.0, 0.24  # a lump fills this much of the window, and the bulge of a rib less
 BONE_WINDOW_MM = 6.0
 RIB_SPACING_MM = 15.0  # a closing by this much joins neighbouring ribs into a wall
 WINDOW_HU = (-700, 500)
 
 
-def _evidence(chests: Pair[Chest], mask: Array, wall: Deformation, contents: Deformation) -> tuple[Array, Array]:
-    """For each voxel of the mask: above zero if the wall's field matches clearly better; and the slip in mm."""
+def _landings(chests: Pair[Chest], mask: Array, *fields: Deformation) -> tuple[Array, Array, Array]:
+    """For each voxel of the mask: where each field takes it, the HU there, and whether the moving scan holds all."""
     fixed, moving = chests
     points = fixed.grid.index_to_world(np.argwhere(mask))
-    ends = np.stack([field.map_points(points) for field in (wall, contents)])
+    ends = np.stack([field.map_points(points) for field in fields])
     found = sample(moving.hu, moving.grid, moving.hu.new_tensor(ends).movedim(-1, 0)).numpy().clip(*WINDOW_HU)
-    by_wall, by_contents = (found - fixed.hu.numpy()[mask].clip(*WINDOW_HU)) ** 2
-    seen = moving.coverage.contains(ends[0]) & moving.coverage.contains(ends[1])
+    return ends, found, np.all([moving.coverage.contains(end) for end in ends], 0)
+
+
+def _evidence(chests: Pair[Chest], mask: Array, wall: Deformation, contents: Deformation) -> tuple[Array, Array]:
+    """For each voxel of the mask: above zero if the wall's field matches clearly better; and the slip in mm."""
+    ends, found, seen = _landings(chests, mask, wall, contents)
+    by_wall, by_contents = (found - chests.fixed.hu.numpy()[mask].clip(*WINDOW_HU)) ** 2
     return seen * (CLEARLY_BETTER * by_contents - by_wall), np.linalg.norm(ends[0] - ends[1], axis=1)
+
+
+def _left_behind(chests: Pair[Chest], wall: Deformation, lungs: Deformation) -> Array:
+    """Tissue at the pleura that the lungs' field takes into air, and the wall's into tissue.
+
+    This finds the fixed lumps that no shape gives away: small ones, and those that merge with the spine or a rib.
+    """
+    chest = chests.fixed
+    box = morph.box_around(chest.filled_lungs, 4)
+    near = morph.dilate(chest.filled_lungs[box], DENT_MM, chest.grid.spacing)
+    left = np.zeros_like(chest.lungs)
+    left[box] = near & (chest.hu.numpy()[box] > TISSUE_HU)
+    _, (by_wall, by_lungs), seen = _landings(chests, left, wall, lungs)
+    left[left] = seen & (by_wall > TISSUE_HU) & (by_lungs < LUNG_HU)
+    share = blur(torch.from_numpy(left[box]), chest.grid.crop(box), LUMP_WINDOW_MM).numpy()
+    left[box] &= morph.dilate(share > LUMP_SHARE, 2 * LUMP_WINDOW_MM, chest.grid.spacing)
+    return left
 
 
 def _pleural_lumps(chest: Chest) -> Array:
@@ -57,7 +82,8 @@ def attached_lumps(chests: Pair[Chest], wall: Deformation, lungs: Deformation) -
         evidence, slip_mm = (np.bincount(members, values) for values in _evidence(chests, lumps, wall, lungs))
         matters = slip_mm > LEAST_SLIP_MM * counts
         staying[lumps], sliding[lumps] = (matters & (evidence > 0))[members], (matters & (evidence < 0))[members]
-    return staying, sliding
+    judged = morph.grow(morph.grow(staying | sliding))
+    return staying | morph.grow(_left_behind(chests, wall, lungs) & ~judged), sliding
 
 
 def still_bones(chests: Pair[Chest], wall: Deformation, viscera: Deformation) -> Array:
