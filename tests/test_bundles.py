@@ -49,6 +49,21 @@ def test_each_network_alone_on_real_patients(name, limit_mm, popi_mm):
         assert result.landmarks["mean_mm"] <= limit and result.quality.folded_cells == 0 and result.verdict != "failed"
 
 
+def test_cdidn_plus_is_not_misled_by_lung_bases_that_are_cut_off(tmp_path):
+    scan = lungreg.read_scan(data("chests/QIN-LSC-0088.nii.gz")).standard()
+    inside = np.argwhere(lungreg.segment(scan).voxels > 0)[::500]
+    cut = int(np.percentile(inside[:, 0], 35))
+    write_image(
+        tmp_path / "fixed.nii.gz", scan.crop([slice(*ends) for ends in zip((cut, 0, 0), scan.grid.shape, strict=True)])
+    )
+    write_image(tmp_path / "moving.nii.gz", scan)
+    infer(ROOT / "bundles/cdidn_plus", tmp_path / "out", dataset_dir=str(tmp_path))
+    direct = lungreg.register(tmp_path / "fixed.nii.gz", scan, network="cdidn_plus", refine=False, region="lungs")
+    still = scan.grid.index_to_world(inside[inside[:, 0] > cut])
+    for result in (direct, lungreg.load_result(tmp_path / "out")):
+        assert gaps(result.forward.map_points(still), still).mean() < 1
+
+
 def test_dlungs_own_motion_model():
     assert (
         np.mean(

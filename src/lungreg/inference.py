@@ -28,13 +28,14 @@ from lungreg.pair import SIDES, Pair
 from lungreg.registration.inputs import Inputs
 from lungreg.registration.options import Options
 from lungreg.registration.pipeline import register_runs, segment_all
+from lungreg.registration.solver.lungs import fitted_alignment
 from lungreg.registration.stored import RECORD
 from lungreg.runtime.clock import Clock
 from lungreg.runtime.precision import full_precision
 from lungreg.runtime.switches import switch
 from lungreg.transforms.dictionary import CHEST
 from lungreg.transforms.fields import FIELD
-from lungreg.transforms.pair import IMAGE, cause_of, prepare_chests
+from lungreg.transforms.pair import DEVICE, GIVEN_ALIGNMENT, IMAGE, cause_of, fits_alignment, prepare_chests
 from lungreg.transforms.tensors import field_of, plain
 
 FAILED_STATUS = 3  # as `lungreg register` exits
@@ -96,7 +97,10 @@ class PairDataset(Dataset):
                 inputs = _read(item)
             chests = Pair(*segment_all(inputs.scans, inputs.masks, clock))
             with clock.stage("register"):
-                prepared = prepare_chests(self.transform, chests, device=self.device)
+                given = {DEVICE: self.device}
+                if fits_alignment(self.transform):
+                    given[GIVEN_ALIGNMENT] = fitted_alignment(chests, torch.device(self.device))
+                prepared = prepare_chests(self.transform, chests, **given)
         except Exception as error:
             return {OUT: out, ERROR: error}
         return prepared | {OUT: out, CLOCK: clock, LANDMARKS: inputs.landmarks}

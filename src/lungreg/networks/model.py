@@ -27,7 +27,7 @@ from lungreg.networks.weights import load_weights
 from lungreg.networks.workflow import CONFIG, WEIGHTS
 from lungreg.pair import Pair
 from lungreg.transforms.fields import predicted_field
-from lungreg.transforms.pair import IMAGE, cause_of, prepare_chests
+from lungreg.transforms.pair import IMAGE, cause_of, fits_alignment, prepare_chests
 from lungreg.transforms.tensors import plain
 
 SHIPPED = ("dlung", "cdidn", "cdidn_plus")
@@ -50,6 +50,10 @@ class Model:
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
+
+    @property
+    def fits_alignment(self) -> bool:
+        return fits_alignment(self.preprocessing)
 
     def on(self, device: torch.device) -> Model:
         """This model if it is on the device already, and otherwise a copy: its owner's network is never moved."""

@@ -29,7 +29,13 @@ from lungreg.registration.solver.align import align, candidate_alignments
 from lungreg.registration.solver.body import body_pyramid, solve_body
 from lungreg.registration.solver.join import join
 from lungreg.registration.solver.lost_lung import with_shared_lungs
-from lungreg.registration.solver.lungs import finished_lungs, lung_pyramid, rough_lungs, rough_lungs_from
+from lungreg.registration.solver.lungs import (
+    finished_lungs,
+    fitted_alignment,
+    lung_pyramid,
+    rough_lungs,
+    rough_lungs_from,
+)
 from lungreg.registration.solver.pyramid import Pyramid
 from lungreg.runtime.clock import Clock
 from lungreg.runtime.devices import explaining_full_device
@@ -148,7 +154,9 @@ def _forward_field(
     affine = align(*chests)
     aligned = SplitField.of_affine(affine, fixed.grid.covering(fixed.corners, FORWARD_MM), device)
 
-    estimate = options.model.estimate(chests, affine) if options.model else None
+    estimate = None
+    if model := options.model:
+        estimate = model.estimate(chests, fitted_alignment(chests, device) if model.fits_alignment else affine)
     rough, from_estimate = estimate or aligned, True
     if options.refine and neighbour and not estimate and not candidate_alignments(*chests):
         rough = rough_lungs_from(pyramids["lungs"], SplitField.of(neighbour.to(device), affine))

@@ -24,10 +24,7 @@ from lungreg.transforms.tensors import plain
 NODE_VOXELS = 3  # the added motion is worked out on nodes this far apart
 SHIFT_VOXELS, STRETCH = 0.6, 0.02  # the spreads of the alignment's error, for a motion of strength 1
 RIPPLES = ((32, 0.35), (13, 0.12))  # wavelength and greatest size in voxels: what 100 landmarks are too few to show
-LEFT_OVER = (
-    0.3,
-    3.0,
-)  # the greatest factors on a patient's motion and on the ripples, in what a pass leaves to the next
+LEFT_OVER = (0.3, 3.0)  # what a pass leaves to the next: at most these factors on the motion and on the ripples
 PAINT_TOLERANCE = 0.05  # a voxel this near to the painted value is taken as partly painted
 BLUR_VOXELS, UNEVEN_VOXELS = 0.9, 14  # a scanner's greatest blur, and the distance over which its effects vary
 GAP_SPREADS = (1.1, 2.6)  # paint covers the lung where smooth noise passes a level in this range: up to 2% of it

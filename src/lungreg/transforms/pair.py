@@ -26,6 +26,7 @@ from lungreg.geometry.grid import Array
 from lungreg.geometry.moments import Moments
 from lungreg.geometry.sampling import blur, covered, resample
 from lungreg.pair import SIDES, Pair
+from lungreg.runtime.switches import switch
 from lungreg.runtime.threads import side_by_side
 from lungreg.transforms.array import grown_size
 from lungreg.transforms.dictionary import CHEST, LUNGS
@@ -152,7 +153,11 @@ class StackPaird(_BothScans):
 
 
 class PreparePair(Compose):
-    """A `Compose` that also holds its grid's `spacing`, `size` and `stride`, for its steps and overlays to refer to."""
+    """A `Compose` that also holds its grid's `spacing`, `size` and `stride`, for its steps and overlays to refer to.
+
+    With `fit_alignment`, a registration gives the steps an alignment that is fitted to the images wherever the lungs'
+    centres and spreads may mislead, as when a scan cuts them off.
+    """
 
     def __init__(
         self,
@@ -160,10 +165,16 @@ class PreparePair(Compose):
         spacing: Sequence[float] = (3.0, 3.0, 3.0),
         size: Sequence[int] = (32, 32, 32),
         stride: int = 16,
+        fit_alignment: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(transforms, **options)
         self.spacing, self.size, self.stride = spacing, size, stride
+        self.fit_alignment = switch("fit_alignment", fit_alignment)
+
+
+def fits_alignment(preprocessing: Any) -> bool:
+    return isinstance(preprocessing, PreparePair) and preprocessing.fit_alignment
 
 
 def cause_of(error: BaseException) -> BaseException:

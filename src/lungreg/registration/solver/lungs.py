@@ -12,7 +12,7 @@ from lungreg.geometry.fitting import fit_affine
 from lungreg.geometry.grid import Array
 from lungreg.geometry.sampling import resample
 from lungreg.pair import Pair
-from lungreg.registration.solver.align import candidate_alignments, is_cut_off
+from lungreg.registration.solver.align import align, candidate_alignments, is_cut_off
 from lungreg.registration.solver.gauss_newton import Trial, best_start, better, solve_level, solve_levels
 from lungreg.registration.solver.level import Level
 from lungreg.registration.solver.pyramid import Pyramid
@@ -77,6 +77,16 @@ def _first_level(chests: Pair[Chest], pyramids: Pair[Pyramid], start: SplitField
         if not best.mismatch < POOR_MISMATCH:
             best = better(best, best_of(turned))
     return best
+
+
+def fitted_alignment(chests: Pair[Chest], device: torch.device) -> Array:
+    """`align`'s affine, unless that may mislead and the images fit another better."""
+    affine, fixed = align(*chests), chests.fixed
+    if not candidate_alignments(*chests):
+        return affine
+    pyramids = Pair(*(lung_pyramid(chest, device) for chest in chests))
+    start = SplitField.of_affine(affine, fixed.grid.covering(fixed.corners, LEVELS[0].node_mm), device)
+    return _first_level(chests, pyramids, start).field.affine
 
 
 def rough_lungs(
