@@ -5,9 +5,11 @@ import sys
 import numpy as np
 import pytest
 from helpers import ROOT, data
+from scipy import ndimage
 
 import lungreg
 from lungreg.anatomy import Chest
+from lungreg.geometry import Image
 from lungreg.lesions.change import fine_lungs
 from lungreg.lesions.classes import CHANGED
 from lungreg.lesions.search import lesions_in
@@ -74,10 +76,10 @@ def test_the_tumour_is_found_and_no_hilum_or_artery(path):
     assert lesion.centre[0] < -80  # each has one, far out in the right lung
 
 
-def test_a_mark_on_a_vessel_says_so():
+def test_a_mark_on_a_vessel_is_no_stable_lesion():
     scans = [data() / "popi_4dct/dicom" / phase for phase in ("00", "10")]
     tumour, vessel = lungreg.track_lesions(scans, lesions=[[-85, 82, -9], [-60, 79, -73]], region="lungs").rows()
-    assert tumour["change"] == "stable" and not tumour["note"] and "vessel" in vessel["note"]
+    assert (tumour["change"], vessel["change"]) == ("stable", "unassessed") and "vessel" in vessel["note"]
 
 
 @pytest.mark.parametrize(("kind", "change"), [("consolidation", "denser"), ("effusion", "lost")])
@@ -98,3 +100,10 @@ def test_no_change_is_claimed_where_there_is_none(name):
     assert tracking.verdict != "failed" and np.isfinite(tracking.jac_intensity().voxels).all()
     assert not [row for row in tracking.rows() if row["change"] in CHANGED]
     assert all(row["change"] == "unassessed" and row["note"] for row in tracking.other_rows())
+
+
+def test_ground_glass_that_is_only_more_blurred_has_not_grown():
+    scan = lungreg.read_scan(scenes.SCANS[0]).standard()
+    blurred = Image(ndimage.gaussian_filter(scan.voxels, (0.6, 0.8, 0.8), output=np.float32), scan.grid)
+    (row,) = lungreg.track_lesions([scan, blurred], lesions=[-132, -109, 256], region="lungs").rows()
+    assert row["later_mm3"] > 1.25 * row["earlier_mm3"] and row["change"] == "unassessed"

@@ -30,7 +30,7 @@ ABOVE_NOISE = 2.0  # how many times the differences in the lung around it a chan
 DENSER = 1.45  # a ratio of the tissue in two equal outlines that their errors do not explain
 EDGE_KEPT = 0.45  # an outline that keeps less than this share of its free surface has lost its edge
 LEAST_SEEN = 0.1  # the share of a carried outline's surface that must lie against air
-SWALLOWED, MASS_MM = 20.0, 30.0  # a ratio of volumes, into a mass this wide, that consolidation explains as well
+SWALLOWED, MASS_MM = 10.0, 30.0  # a ratio of volumes, into a mass this wide, that consolidation explains as well
 ENGULFED = doubt("It has merged with other dense tissue at one visit.")
 
 
@@ -150,6 +150,12 @@ def _is_engulfed(lesion: Lesion | None, other: Lesion | None) -> bool:
     return lesion.outline.free < EDGE_KEPT * other.outline.free
 
 
+def _is_only_blurred(earlier: Lesion, later: Lesion) -> bool:
+    """Blur widens the outline of a faint lesion, and adds no tissue; growth adds half as much at least."""
+    by_tissue = np.log(later.tissue_mm3 / earlier.tissue_mm3) / np.log(later.volume_mm3 / earlier.volume_mm3)
+    return not (earlier.is_solid or later.is_solid) and by_tissue < 0.5
+
+
 def _may_be_the_breath(interval: Interval, place: Array, ratio: float) -> bool:
     """Whether a ratio of volumes would be no change if the lesion gave half as much as the lung around it."""
     breath = interval.onward.expansion_at(place)
@@ -176,6 +182,8 @@ def _change(interval: Interval, places: Sequence[Array], pair: Sequence[Lesion |
         return change
     if change.name == "stable" and larger.tissue_mm3 > DENSER * min(lesion.tissue_mm3 for lesion in present):
         return doubt("The volume is as it was, but the tissue within it is not.")
+    if change.name in ("grown", "shrunk") and not change.note and _is_only_blurred(*present):
+        return doubt("The outline differs, but the tissue within it does not.")
     if change.name == "grown" and change.ratio > SWALLOWED and larger.diameter_mm > MASS_MM:
         return doubt("What lies here is so much larger that it may be consolidation, which has swallowed the lesion.")
     if change.name in CHANGED and _may_be_the_breath(interval, places[0], change.ratio):

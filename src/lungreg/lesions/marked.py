@@ -29,7 +29,7 @@ GUESSES_MM = (3.0, 6.0, 12.0, 24.0)  # of the depth of the lesion at a point
 AIM_MM = 2.0  # how far a point may miss its lesion
 LEAST_FREE = 0.4  # less than the search asks for, since the user says that there is a lesion
 BEYOND_LUNGS_MM = 15.0  # further than this outside the lungs and their dents, a point is in the mediastinum or the wall
-LIKE_A_VESSEL = Change("stable", "What lies at this mark goes on, as a vessel does.")
+LIKE_A_VESSEL = doubt("What lies at this mark goes on, as a vessel or the hilum does. If it is a lesion, outline it.")
 AS_FREE = 0.05  # outlines whose free surface differs by less are equally good, and the larger is the whole
 
 
