@@ -117,6 +117,10 @@ def _opacity(kind, chest, grid):
     right = lungs & (x < 0)
     if kind.endswith("effusion"):
         return right & (y > y[right].max() - (8 if kind.startswith("thin") else 25)), 10
+    if kind == "rind":
+        centre = on_the_pleura(chest, -1, (-1, 0, 0)) - chest.centre
+        near = np.sqrt((x - centre[0]) ** 2 + (y - centre[1]) ** 2 + (z - centre[2]) ** 2) < 45
+        return right & near & ~morph.erode(morph.close(lungs, 8, grid.spacing), 5, grid.spacing), 30
     if kind == "lost apex":
         return right & (z > z[right].max() - 55), 30
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=grid.shape), 5 / grid.spacing)
@@ -181,7 +185,16 @@ def with_a_shrunken_lung(scan, loss=0.25):
 
 
 def opacities(scan):
-    for kind in ("consolidation", "ground glass", "effusion", "thin effusion", "lost apex", "small patch", "volume"):
+    for kind in (
+        "consolidation",
+        "ground glass",
+        "effusion",
+        "thin effusion",
+        "rind",
+        "lost apex",
+        "small patch",
+        "volume",
+    ):
         scans, painted_ml = with_a_shrunken_lung(scan) if kind == "volume" else with_opacity(scan, kind)
         tracking = lungreg.track_lesions(scans)
         row(scan.name, kind, f"{painted_ml:.1f} ml", tracking.verdict, tracking.other_summary(), tracking.summary())

@@ -82,12 +82,13 @@ def test_a_mark_on_a_vessel_is_no_stable_lesion():
     assert (tumour["change"], vessel["change"]) == ("stable", "unassessed") and "vessel" in vessel["note"]
 
 
-@pytest.mark.parametrize(("kind", "change"), [("consolidation", "denser"), ("effusion", "lost")])
+@pytest.mark.parametrize(("kind", "change"), [("consolidation", "denser"), ("effusion", "lost"), ("rind", "denser")])
 def test_what_is_no_lesion_is_accounted_for(kind, change):
     scans, painted_ml = scenes.with_opacity(scenes.SCANS[-1], kind)
     tracking = lungreg.track_lesions(scans)
     largest = tracking.other_rows()[0]
-    assert (largest["change"], largest["side"], largest["looks_like"]) == (change, "right", kind)
+    looks_like = "consolidation" if kind == "rind" else kind
+    assert (largest["change"], largest["side"], largest["looks_like"]) == (change, "right", looks_like)
     assert sum(row["ml"] for row in tracking.other_rows()) == pytest.approx(painted_ml, rel=0.2)
     assert [row["change"] for row in tracking.rows()] == ["stable"]
 

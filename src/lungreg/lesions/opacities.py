@@ -30,6 +30,7 @@ SLIP_MM = 2.0  # how far a sound field may be out at the pleura or at a vessel
 BREATH_MM = 50.0  # a change of density that is smoother than this is put down to the breath
 BREATH_HU = 60.0  # the most that one voxel may add to that trend
 BEHIND_MM = 90.0  # how far fluid may lift a lung off the ribs
+BESIDE_MM = 15.0  # and how far a rind at its side may
 LAYER_VOXELS = 5  # how far a layer of fluid is followed as it thins out
 THICK = 0.1  # the share of a region that must lie a voxel or more inside it
 FLAT = 0.5  # an effusion's depth is under this share of the radius of a ball of its volume
@@ -71,13 +72,14 @@ class Comparison:
 
     @classmethod
     def of(cls, step: Step) -> Comparison:
-        box = morph.box_around(step.either_lungs, np.array([6, BEHIND_MM / 2, 6]) / step.here.grid.spacing)
+        box = morph.box_around(step.either_lungs, np.array([6, BEHIND_MM / 2, BESIDE_MM]) / step.here.grid.spacing)
         grid, own = step.here.grid.crop(box), step.here.hu[box].clamp(AIR_HU, WATER_HU)
         other, was_lung = _pulled(step, step.field, grid)
         other = _with_breath(own, other.where(was_lung | (other > PARENCHYMA_HU), own), step.here.lungs[box], grid)
         if step.cage is not None:
             in_cage, was_in_cage = _pulled(step, step.cage, grid)
-            lifted = _lifted(_behind_lungs(step.here.lungs[box], grid) & was_in_cage.numpy() & (own.numpy() > SOLID_HU))
+            outside = _behind_lungs(step.here.lungs[box], grid) | _beside_lungs(step.here.lungs, step.here.grid)[box]
+            lifted = _lifted(outside & was_in_cage.numpy() & (own.numpy() > SOLID_HU))
             other, was_lung = in_cage.where(lifted, other), was_in_cage.where(lifted, was_lung)
         scanned = torch.from_numpy(step.here.coverage.in_slice(grid))
         return cls(step, box, own.numpy(), other.numpy(), (was_lung & scanned).numpy())
@@ -166,9 +168,19 @@ def _with_breath(own: Tensor, other: Tensor, lungs: Array, grid: Grid) -> Tensor
 def _lifted(filled: Array) -> Tensor:
     """Where the voxels that were lung and are now tissue form a layer two deep, and its partial voxels."""
     layer = morph.shrink(filled & np.roll(filled, 1, axis=1), axes=(0, 2))
+    layer |= morph.shrink(filled & np.roll(filled, 1, axis=2), axes=(0, 1))
     for _ in range(LAYER_VOXELS):
         layer = morph.grow(layer) & filled
     return torch.from_numpy(morph.grow(layer))
+
+
+def _beside_lungs(lungs: Array, grid: Grid) -> Array:
+    """What lies between either lung and the ribs at its side."""
+    columns, middle, reach = np.arange(lungs.shape[2]), midline(lungs), BESIDE_MM / grid.spacing[2]
+    first, last = lungs.argmax(2)[..., None], columns[-1] - lungs[..., ::-1].argmax(2)[..., None]
+    right = (first < middle) & (columns < first) & (columns >= first - reach)
+    left = (last > middle) & (columns > last) & (columns <= last + reach)
+    return np.asarray(right | left)
 
 
 def _behind_lungs(lungs: Array, grid: Grid) -> Array:
