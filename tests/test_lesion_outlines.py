@@ -138,6 +138,10 @@ def test_lung_rads_growth_is_over_a_millimetre_and_a_half_within_a_year(diameter
     assert lung_rads_growth(diameters, days_ago) == answer
 
 
+def test_lung_rads_growth_is_not_claimed_within_a_pixel():
+    assert [lung_rads_growth([20, now], [100], pixel_mm=5) for now in (21, 23, 26)] == ["no", None, "yes"]
+
+
 def test_the_lung_mask_takes_in_a_mass_on_the_pleura_and_little_else(phantom):
     scan = phantom.scan(0).standard()
     scan = Image(scan.voxels.copy(), scan.grid)

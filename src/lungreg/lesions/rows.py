@@ -29,16 +29,17 @@ def percent(before: float, after: float) -> float:
     return round(100 * (after / before - 1), 1)
 
 
-def lung_rads_growth(diameters_mm: list[float], days_ago: list[int | None]) -> str | None:
-    """Whether the last of the mean diameters shows growth; None if that takes dates, and there are none.
+def lung_rads_growth(diameters_mm: list[float], days_ago: list[int | None], pixel_mm: float = 0) -> str | None:
+    """Whether the last of the mean diameters shows growth; None if that takes dates or finer pixels.
 
     Args:
         diameters_mm: At consecutive visits, of which the last is judged.
         days_ago: For each but the last, the days from it to the last.
+        pixel_mm: A gain of less than this may be none at all.
     """
     *before, now = diameters_mm
     gains = [round(now - diameter, 6) for diameter in before]
-    if days_ago[-1] is None:
+    if days_ago[-1] is None or max(gains) < pixel_mm:
         return None if max(gains) > LUNG_RADS_MM else "no"
     # Growth over a longer interval counts by its yearly rate.
     yearly = [gain for gain, days in zip(gains, days_ago, strict=True) if days is not None and days <= YEAR_DAYS]
@@ -53,7 +54,8 @@ def _growth(site: Site, interval: int, visits: Visits) -> str | None:
         first -= 1
     measured = [one for one in site.lesions[first : interval + 2] if one]
     diameters = [(round(one.long_mm, 1) + round(one.short_mm, 1)) / 2 for one in measured]
-    return lung_rads_growth(diameters, [visits.days(n, interval + 1) for n in range(first, interval + 1)])
+    pixel_mm = max(float(scan.grid.standard().spacing[1:].max()) for scan in visits.scans[first : interval + 2])
+    return lung_rads_growth(diameters, [visits.days(n, interval + 1) for n in range(first, interval + 1)], pixel_mm)
 
 
 def _drift(site: Site, interval: int) -> str | None:
