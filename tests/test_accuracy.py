@@ -32,7 +32,7 @@ def test_followup_pair(tmp_path, region):
 def test_popi(tmp_path, region):
     popi = data("popi_4dct")
     result = lungreg.register(popi / "dicom/60", popi / "dicom/10", region=region)
-    check(result, tmp_path, (popi / "points/60.csv", popi / "points/10.csv"), 1.85)
+    check(result, tmp_path, (popi / "points/60.csv", popi / "points/10.csv"), 1.6)
     spine = spine_motion(result.chests.fixed.scan, result.forward, result.chests.fixed.centre)
     assert spine < 1 if region == "thorax" else spine > 2
 

@@ -98,11 +98,16 @@ class Chest:
         return Moments.of(self.fraction[self.box], self.grid.crop(self.box))
 
     @cached_property
+    def closed_lungs(self) -> Array:
+        """The lungs with every dent that a tumour could make."""
+        return envelope(self.lungs, self.grid, TUMOUR_CLOSING_MM)
+
+    @cached_property
     def filled_lungs(self) -> Array:
         """The lungs with the lumps that dent them, such as tumours on the pleura."""
         box = morph.box_around(self.lungs, 2)
         lungs, hu = self.lungs[box], self.hu.numpy()[box]
-        dents = envelope(lungs, self.grid, TUMOUR_CLOSING_MM) & ~lungs & ~morph.grow(hu > BONE_EDGE_HU)
+        dents = self.closed_lungs[box] & ~lungs & ~morph.grow(hu > BONE_EDGE_HU)
         lumps = morph.grow(morph.shrink(dents | lungs) & dents & (hu > FAT_HU))
         filled = self.lungs.copy()
         filled[box] |= lumps

@@ -16,7 +16,8 @@ from lungreg.pair import Pair
 CLEARLY_BETTER = 0.6  # the wall's squared difference, over that of the cavity's contents
 LEAST_SLIP_MM = 3.0  # under this it does not matter which of the two a lump follows
 WALL_REACH_MM = 9.0  # the cavity ends this near to a pleura that lies against the wall
-DENT_MM = 9.0  # how far beyond the lungs a lump is sought that their mask has left out
+SPINE_REACH_MM = 20.0  # and this near to one that lies against a vertebra
+CARRIED_OFF_MM = 10.0  # with less slip, a misplaced edge looks the same as a lump that is left behind
 TISSUE_HU, LUNG_HU = -300, -600  # a voxel is mostly tissue above the first, and mostly air below the second
 LUMP_WINDOW_MM, LUMP_SHARE = 3.0, 0.24  # a lump fills this much of the window, and the bulge of a rib less
 BONE_WINDOW_MM = 6.0
@@ -41,17 +42,20 @@ def _evidence(chests: Pair[Chest], mask: Array, wall: Deformation, contents: Def
 
 
 def _left_behind(chests: Pair[Chest], wall: Deformation, lungs: Deformation) -> Array:
-    """Tissue at the pleura that the lungs' field takes into air, and the wall's into tissue.
+    """Tissue that dents the lungs at the wall, which their field takes into air, and the wall's into tissue.
 
     This finds the fixed lumps that no shape gives away: small ones, and those that merge with the spine or a rib.
     """
     chest = chests.fixed
-    box = morph.box_around(chest.filled_lungs, 4)
-    near = morph.dilate(chest.filled_lungs[box], DENT_MM, chest.grid.spacing)
+    box = morph.box_around(chest.closed_lungs, 4)
+    near_wall = morph.dilate(~chest.cavity[box], SPINE_REACH_MM, chest.grid.spacing)
     left = np.zeros_like(chest.lungs)
-    left[box] = near & (chest.hu.numpy()[box] > TISSUE_HU)
-    _, (by_wall, by_lungs), seen = _landings(chests, left, wall, lungs)
-    left[left] = seen & (by_wall > TISSUE_HU) & (by_lungs < LUNG_HU)
+    left[box] = chest.closed_lungs[box] & near_wall & (chest.hu.numpy()[box] > TISSUE_HU)
+    if not left.any():
+        return left
+    ends, (by_wall, by_lungs), seen = _landings(chests, left, wall, lungs)
+    is_carried_off = np.linalg.norm(ends[0] - ends[1], axis=1) > CARRIED_OFF_MM
+    left[left] = seen & is_carried_off & (by_wall > TISSUE_HU) & (by_lungs < LUNG_HU)
     share = blur(torch.from_numpy(left[box]), chest.grid.crop(box), LUMP_WINDOW_MM).numpy()
     left[box] &= morph.dilate(share > LUMP_SHARE, 2 * LUMP_WINDOW_MM, chest.grid.spacing)
     return left
