@@ -1,6 +1,7 @@
 """The papers' preprocessing, and simulated breathing."""
 
 import math
+from types import SimpleNamespace
 
 import nibabel
 import numpy as np
@@ -18,6 +19,7 @@ from skimage.filters import frangi
 import lungreg
 from lungreg import read_scan, transforms
 from lungreg.anatomy import Chest
+from lungreg.anatomy.field_of_view import Coverage
 from lungreg.geometry import Grid, Image
 from lungreg.io.images import read_image
 from lungreg.networks.model import load_model
@@ -26,6 +28,7 @@ from lungreg.simulation.breathing import Breath, exhale
 from lungreg.training.transforms import RandBreathingd
 from lungreg.transforms import papers, to_ddf, to_metatensor
 from lungreg.transforms.frangi import frangi_three_planes
+from lungreg.transforms.tensors import on_grid
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +141,18 @@ def test_the_grid_grows_only_with_voxels_that_are_coarse_on_the_whole(voxel_mm, 
     given = {key + end: to_metatensor(Image(ones, grids[key])) for key in grids for end in ("", "_lungs")}
     found = transforms.ResampleAndCropd(spacing=(2, 2, 2), coarsen_to=0.75)(given)["fixed"]
     assert found.pixdim.tolist() == pytest.approx([expected_mm] * 3)
+
+
+@pytest.mark.parametrize(("radius_mm", "stretch", "is_cut"), [(30, 1, True), (80, 1, False), (30, 1.3, False)])
+def test_both_masks_lose_what_lies_beyond_a_cone_beams_view(radius_mm, stretch, is_cut):
+    grid = Grid((4, 101, 101), np.eye(4))
+    lungs = np.pad(np.ones((4, 61, 61), np.uint8), [(0, 0), (20, 20), (20, 20)])
+    given = {f"{key}_lungs": on_grid(lungs, grid) for key in ("fixed", "moving")}
+    views = {"fixed": Coverage(grid, radius_mm=radius_mm), "moving": Coverage(grid)}
+    given |= {f"{key}_chest": SimpleNamespace(coverage=view) for key, view in views.items()}
+    found = transforms.ShareViewd()(given | {"alignment": np.diag([1, 1, stretch, 1])})
+    for key in views:
+        assert (found[f"{key}_lungs"][0, 1, 50, 50], found[f"{key}_lungs"][0, 1, 22, 22]) == (1, not is_cut)
 
 
 def test_resampling_is_itks_and_pads_with_air(scans):

@@ -19,12 +19,12 @@ from lungreg.transforms.dictionary import (
     ThresholdLungsd,
 )
 from lungreg.transforms.fields import RestoreFieldd, WarpScand
-from lungreg.transforms.pair import AlignLungsd, PreparePair, ResampleAndCropd, StackPaird
+from lungreg.transforms.pair import AlignLungsd, PreparePair, ResampleAndCropd, ShareViewd, StackPaird
 from lungreg.transforms.tensors import to_ddf, to_metatensor
 
 __all__ = [
     "AlignLungsd", "ClusterLungs", "ClusterLungsd", "CropToLungs", "CropToLungsd", "EnhanceVessels", "EnhanceVesselsd",
     "KeepLungs", "KeepLungsd", "LoadScan", "LoadScand", "PreparePair", "ResampleAndCropd", "RestoreFieldd",
-    "SegmentLungs", "SegmentLungsd", "StackPaird", "ThresholdLungs", "ThresholdLungsd", "WarpScand", "to_ddf",
-    "to_metatensor",
+    "SegmentLungs", "SegmentLungsd", "ShareViewd", "StackPaird", "ThresholdLungs", "ThresholdLungsd", "WarpScand",
+    "to_ddf", "to_metatensor",
 ]  # fmt: skip

@@ -30,12 +30,14 @@ from lungreg.runtime.switches import switch
 from lungreg.runtime.threads import side_by_side
 from lungreg.transforms.array import grown_size
 from lungreg.transforms.dictionary import CHEST, LUNGS
-from lungreg.transforms.tensors import grid_of, image_of, on_grid, plain
+from lungreg.transforms.tensors import grid_of, image_of, like, on_grid, plain
 
 IMAGE, ALIGNMENT, GIVEN_ALIGNMENT, DEVICE = "image", "alignment", "given_alignment", "device"
 MARGIN_MM = 6.0  # around the lungs, so that the network sees the pleura from both sides
 WINDOW_HU = (-1024, 700)  # both papers' windows lie within it; bone and padding would bleed into the lungs
 BINS_A_VOXEL = 1.6  # a scan is first averaged in blocks, which stay this much finer than the network's voxels
+DEEP_BREATH = 0.1  # the logarithm of the alignment's change of volume
+MUCH_UNSEEN = 0.03  # of the lungs. Less may be the alignment's own error
 BLUR_VOXELS = 0.4  # against aliasing
 
 
@@ -135,6 +137,27 @@ class ResampleAndCropd(_BothScans):
 
         fixed, moving = side_by_side(resampled, (0, 1))
         return {**data, **fixed, **moving}
+
+
+class ShareViewd(_BothScans):
+    """After `ResampleAndCropd`: where a scan misses much of the lungs, both masks keep only what both scans saw.
+
+    A network would otherwise pull the view's edge out to the other scan's pleura. After a deep breath the masks stay
+    whole, since the alignment then misplaces that edge. It needs the chests that a registration has found.
+    """
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        chests = [data[name] for key in self.keys if (name := f"{key}{CHEST}") in data]
+        if len(chests) < 2 or abs(np.log(np.linalg.det(data[ALIGNMENT]))) > DEEP_BREATH:
+            return dict(data)
+        masks = {f"{key}{LUNGS}": data[f"{key}{LUNGS}"] for key in self.keys}
+        fixed, moving = (
+            chest.coverage.clear_of_rim(grid_of(mask).points())
+            for chest, mask in zip(chests, masks.values(), strict=True)
+        )
+        shared: dict[Hashable, Any] = {name: like(plain(mask) * (fixed & moving), mask) for name, mask in masks.items()}
+        kept = min(float(shared[name].sum() / masks[name].sum()) for name in masks)
+        return {**data, **shared} if kept < 1 - MUCH_UNSEEN else dict(data)
 
 
 class StackPaird(_BothScans):
