@@ -36,9 +36,15 @@ def test_padded_ends_give_what_cropped_ones_do(awkward):
 
 
 def test_carried_contours_keep_their_volumes(awkward):
-    carried = lungreg.apply(lungreg.register(phase("10"), phase("60")), awkward / "contours.dcm", to="moving")
+    result = lungreg.register(phase("10"), phase("60"))
+    carried = lungreg.apply(result, awkward / "contours.dcm", to="moving")
     volumes = {one.name: sum(map(area, one.closed)) * 6 / 1000 for one in read_structures(carried)}
     assert {name: volumes[name] for name in CARRIED_ML} == pytest.approx(CARRIED_ML, rel=0.1)
+    # The lung shrinks there, so the exact truth is a count of the fine voxels that lead back into the cylinder.
+    grid = result.moving.grid.covering([[-110, -60, -70], [-20, 30, 40]], 1.0)
+    x, y, z = result.inverse.destinations(grid).numpy()
+    inside = (np.abs(x + 66) < 22.5) & (np.hypot(y + 15, z + 15) < 20)
+    assert volumes["sagittal"] == pytest.approx(inside.sum() * grid.voxel_ml, rel=0.015)
 
 
 def test_the_itv_is_the_same_however_the_target_is_drawn(awkward):

@@ -11,6 +11,7 @@ from lungreg.errors import InputError
 from lungreg.geometry import Deformation, Image
 from lungreg.geometry.fitting import fit_rigid
 from lungreg.geometry.grid import Array
+from lungreg.geometry.sampling import sample
 from lungreg.io.label_maps import BELOW_ANY_LABEL
 from lungreg.io.sources import Source
 from lungreg.pair import SIDES
@@ -36,6 +37,11 @@ class Route:
         if side == "fixed":
             return cls(result.moving, result.fixed, result.inverse, result.forward, "moving", side)
         return cls(result.fixed, result.moving, result.forward, result.inverse, "fixed", side)
+
+    def volume_ratios(self, points: Array) -> Array:
+        """By how much the tissue at these points of its source swells on the way."""
+        near = self.outward.crop(self.outward.grid.box(self.outward.grid.covering(points).corners()))
+        return np.asarray(sample(near.jacobian(), near.grid, near.vectors.new_tensor(points.T)).numpy())
 
     def rigid_at(self, points: Array) -> Route:
         """The turn and shift that come nearest to this route at these points of its source."""

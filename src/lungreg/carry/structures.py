@@ -61,7 +61,7 @@ class _Carrier:
     source: Series
     target: Series
 
-    def _closed(self, structure: Structure, solid: Solid, route: Route) -> list[Array]:
+    def _closed(self, structure: Structure, solid: Solid, route: Route, true_ml: float) -> list[Array]:
         grid, coverage = route.target.grid, self.evidence.coverage(route.target_side)
 
         def depth(plane: Grid) -> Tensor:
@@ -72,7 +72,7 @@ class _Carrier:
         is_whole = coverage.contains(moved).all()
         if not (solid.planes == 1 and solid.is_on_slices and fits_one_slice and is_whole):
             reach_mm = max(stack.thickness.max() for stack in solid.stacks)
-            contours = cut(depth, moved, grid, self.target, reach_mm)
+            contours = cut(depth, moved, grid, self.target, reach_mm, true_ml if is_whole else None)
             if contours or not is_whole:
                 return [points for _, points in contours]
         # A structure on one slice, or too thin for any slice to cut, stays whole on the nearest one.
@@ -101,7 +101,8 @@ class _Carrier:
         probes = Probes.along(self.route, self.evidence, points, route.outward.map_points(points))
         probes = replace(probes, weights=point_ml)
 
-        closed = self._closed(structure, solid, route) if solid else []
+        true_ml = float(point_ml @ route.volume_ratios(points))
+        closed = self._closed(structure, solid, route, true_ml) if solid else []
         contours = [(CLOSED, points) for points in closed] + self._open(structure, route)
         volumes_ml = (before_ml, volume_ml(closed, route.target.grid, self.target)) if solid else None
         finding = judge(structure.name, probes, self.evidence, volumes_ml, kept=bool(contours))
