@@ -1,17 +1,13 @@
-"""Changes other than nodules, and pairs with no change:  scenes.py masses|part_solid|opacities|patches|nulls|timing...
+"""Changes other than nodules, and pairs with no change:  scenes.py masses|part_solid|opacities|patches|nulls...
 
 Each change is painted into the later scan of a `breathe.py` pair.
 """
 
 import argparse
-import subprocess
-import sys
-import timeit
-from functools import partial
 from itertools import product
 
 import numpy as np
-from common import CHESTS, DATA, SCRATCH, breathed, row
+from common import CHESTS, DATA, breathed, row
 from scipy import ndimage
 
 import lungreg
@@ -236,28 +232,12 @@ def nulls():
         row(name, tracking.verdict, false_changes(tracking), tracking.summary(), tracking.other_summary(), control)
 
 
-def timing():
-    """Whole processes, with their reports: the better of two runs each."""
-    folders = [breathed(DATA / name / "scan.nii.gz", 0.1) for name in ("thin_slices", "full_size")]
-    pairs = [
-        [folder / f"{side}.nii.gz" for side in ("fixed", "moving")] for folder in (DATA / "followup_pair", *folders)
-    ]
-    for scans in (*pairs, [DATA / "popi_4dct/dicom" / phase for phase in ("10", "60")]):
-        seconds = []
-        for name in ("register", "track"):
-            command = [sys.executable, "-m", "lungreg", name, *scans, "--out", SCRATCH / name, "--overwrite"]
-            run = partial(subprocess.run, command, check=True, capture_output=True)
-            seconds.append(min(timeit.repeat(run, number=1, repeat=2)))
-        row(scans[0].parent.name, *seconds, seconds[1] / seconds[0])
-
-
 SETS = {
     "masses": lambda: [masses(scan, side) for scan in SCANS for side in (1, -1)],
     "part_solid": lambda: [part_solid(scan) for scan in SCANS],
     "opacities": lambda: [opacities(scan) for scan in SCANS[2:]],
     "patches": lambda: [patches(pair_of(scan), seed) for seed, scan in enumerate(SCANS)],
     "nulls": nulls,
-    "timing": timing,
 }
 
 if __name__ == "__main__":
