@@ -16,7 +16,7 @@ from lungreg.pair import Pair
 CLEARLY_BETTER = 0.6  # the wall's squared difference, over that of the cavity's contents
 LEAST_SLIP_MM = 3.0  # under this it does not matter which of the two a lump follows
 WALL_REACH_MM = 9.0  # the cavity ends this near to a pleura that lies against the wall
-SPINE_REACH_MM = 20.0  # and this near to one that lies against a vertebra
+SPINE_REACH_MM = 25.0  # and this near to one that lies against a vertebra
 CARRIED_OFF_MM = 10.0  # with less slip, a misplaced edge looks the same as a lump that is left behind
 TISSUE_HU, LUNG_HU = -300, -600  # a voxel is mostly tissue above the first, and mostly air below the second
 LUMP_WINDOW_MM, LUMP_SHARE = 3.0, 0.24  # a lump fills this much of the window, and the bulge of a rib less
