@@ -4,6 +4,7 @@ Parts: prepare, commands, motion. The second scan, the phases, the doses and the
 is the real one, with the body and the lungs added. Run nothing else meanwhile.
 """
 
+import shutil
 import sys
 
 import numpy as np
@@ -29,6 +30,7 @@ HERE = SCRATCH / "radiotherapy"
 
 
 def prepare():
+    shutil.rmtree(HERE, ignore_errors=True)  # new series would join those of an earlier run
     chest = Chest.of(lungreg.read_scan(DATA / "planning_ct/ct"))
     breath = exhale(chest, Breath(diaphragm_mm=15), np.random.default_rng(0))
     for phase in range(10):
